@@ -1,1 +1,36 @@
+//! A real Kubernetes control plane on loopback, and blocking tools to drive it from plain tests.
+//!
+//! Whatever cannot be set up panics with the cause, so a test without its API server fails.
+//! `nodestamp` and `nodestamp-webhook` are taken from the target directory: run
+//! `cargo build --workspace` first, as `make test` does.
+//!
+//! ```no_run
+//! use nodestamp_tests::{Cluster, fixtures, paths, unique};
+//!
+//! let admin = Cluster::shared().admin();
+//! let name = unique("gpu");
+//! admin.create(paths::NODES, &fixtures::node(&name, &[("pool", "gpu")])).ok();
+//! admin.nodestamp(&["taint", &name, "dedicated=gpu:NoSchedule"]).ok();
+//! assert_eq!(admin.taints(&name), ["dedicated=gpu:NoSchedule"]);
+//! ```
 
+mod api;
+mod cluster;
+mod command;
+pub mod fixtures;
+mod kubelet;
+pub mod net;
+pub mod paths;
+pub mod pki;
+mod process;
+pub mod programs;
+mod proxy;
+mod wait;
+
+pub use api::{Api, Response};
+pub use cluster::{Cluster, Options};
+pub use command::{Output, Run, Running};
+pub use kubelet::Kubelet;
+pub use process::{Daemon, scratch_dir, scratch_file, unique};
+pub use proxy::{Action, Proxy, Request};
+pub use wait::{DEADLINE, eventually, eventually_eq, eventually_some, within};
