@@ -1,0 +1,19 @@
+{{- /* `data` is not last, because Helm trims the end of a document and would take a final newline with it. */}}
+{{- with .Values.policy }}
+---
+apiVersion: v1
+kind: ConfigMap
+data:
+  {{- dict "policy.yaml" . | toYaml | nindent 2 }}
+metadata:
+  {{- include "nodestamp.metadata" (list $ "nodestamp-policy") | nindent 2 }}
+{{- end }}
+{{- with .Values.webhook.clientCA }}
+---
+apiVersion: v1
+kind: ConfigMap
+data:
+  {{- dict "ca.crt" . | toYaml | nindent 2 }}
+metadata:
+  {{- include "nodestamp.metadata" (list $ "nodestamp-client-ca") | nindent 2 }}
+{{- end }}

@@ -1,0 +1,86 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "nodestamp.metadata" (list . "nodestamp") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "nodestamp.clusterMetadata" . | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  # For gates that wait for a DaemonSet.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  {{- if not .Values.certManager.enabled }}
+  # For the caBundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [nodestamp]
+    verbs: [get, list, watch, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "nodestamp.clusterMetadata" . | nindent 2 }}
+{{ include "nodestamp.binding" (list . "ClusterRole" "nodestamp") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "nodestamp.metadata" (list . "nodestamp") | nindent 2 }}
+# `create` can be limited by name because the server creates by PUT or by server-side apply.
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nodestamp-policy]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nodestamp-status]
+    verbs: [get, create, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [nodestamp]
+    verbs: [get, create, update]
+  {{- if not .Values.certManager.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [nodestamp-tls]
+    verbs: [get, list, watch, create, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "nodestamp.metadata" (list . "nodestamp") | nindent 2 }}
+{{ include "nodestamp.binding" (list . "Role" "nodestamp") }}
+---
+# Events about nodes belong in `default`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodestamp-events
+  namespace: default
+  labels:
+    {{- include "nodestamp.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodestamp-events
+  namespace: default
+  labels:
+    {{- include "nodestamp.labels" . | nindent 4 }}
+{{ include "nodestamp.binding" (list . "Role" "nodestamp-events") }}

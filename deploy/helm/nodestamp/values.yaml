@@ -1,0 +1,96 @@
+# The policy's text, as in `--set-file policy=policy.yaml`.
+# Left empty, the chart does not manage the ConfigMap nodestamp-policy.
+policy: ""
+
+image:
+  # No image is published: build one with `make image`, push it, and name it here.
+  repository: nodestamp
+  # Defaults to the chart's appVersion. A digest (sha256:...) takes the tag's place.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+replicas: 2
+
+webhook:
+  # https://HOST[:PORT], for the API server to call instead of the Service.
+  url: ""
+  # The pod's admission port, and the Service's.
+  port: 8443
+  servicePort: 443
+  timeoutSeconds: 3
+  # PEM. When set, only a client with a certificate from this CA may call the webhook.
+  clientCA: ""
+
+protection:
+  # Refuse changes to nodes' labels and taints, and updates and deletions of Secrets, while no
+  # replica answers. Creating a node or a Secret is never refused for that reason.
+  failClosed: false
+  # Prefixes of the user names that are let through even then: the control plane's.
+  controlPlaneUsers:
+    - system:apiserver
+    - system:kube-controller-manager
+    - system:kube-scheduler
+    - system:cloud-controller-manager
+    - "system:serviceaccount:kube-system:"
+    - "eks:"
+
+secrets:
+  # false: the API server sends nodestamp no Secret, and the policy's Secret rules do nothing.
+  enabled: true
+  # The release's own namespace is always left out.
+  excludeNamespaces: [kube-system]
+
+certManager:
+  # Have cert-manager issue the certificate and inject the CA, instead of the server.
+  enabled: false
+  # {name, kind, group} of an issuer that fills in ca.crt. Empty: the chart makes a private CA.
+  issuerRef: {}
+
+# For a control plane that cannot reach pod addresses. The restricted Pod Security profile forbids it.
+hostNetwork: false
+# "::" in an IPv6 cluster.
+listenAddress: 0.0.0.0
+# /healthz, /readyz and /metrics.
+adminPort: 8080
+
+log:
+  level: info
+  format: json
+
+monitoring:
+  # These two need the Prometheus Operator.
+  serviceMonitor: false
+  prometheusRule: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  # Put on all three, for the selectors of your Prometheus.
+  labels: {}
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers. Empty admits any source: the API server's address differs by platform.
+  admissionFrom: []
+  metricsFrom: []
+  # The only ports that the server may connect to.
+  apiServerPorts: [443, 6443]
+
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  limits: {memory: 192Mi}
+
+priorityClassName: system-cluster-critical
+# Every NoSchedule taint, so that the server can always start and lift its own gates.
+tolerations:
+  - {operator: Exists, effect: NoSchedule}
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+podAnnotations: {}
+podLabels: {}
+# null, where the platform assigns user ids (OpenShift).
+runAsUser: 65532
+extraArgs: []
+extraEnv: []
