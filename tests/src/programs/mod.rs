@@ -1,7 +1,12 @@
 //! Where the programs that tests run come from.
 
+mod fetch;
+mod packages;
+
 use std::env;
 use std::path::{Path, PathBuf};
+
+use packages::Package;
 
 /// The root of the repository.
 pub fn repository() -> &'static Path {
@@ -23,13 +28,45 @@ pub fn built(name: &str) -> PathBuf {
         .unwrap_or_else(|| panic!("{name} is not built: run `cargo build --workspace` first"))
 }
 
-/// A program from `KUBEBUILDER_ASSETS` or PATH.
+/// A program from `KUBEBUILDER_ASSETS` or PATH, or else a pinned version installed into the cache.
+/// With `K8S_VERSION` set, the Kubernetes programs are always the cache's, of that version.
 pub fn find(name: &str) -> PathBuf {
-    ["KUBEBUILDER_ASSETS", "PATH"]
+    let version = variable("K8S_VERSION");
+    let package = Package::providing(name, version.as_deref());
+    let pinned = version.is_some() && package.as_ref().is_some_and(Package::is_kubernetes);
+    if !pinned && let Some(path) = search(&["KUBEBUILDER_ASSETS", "PATH"], name) {
+        return path;
+    }
+    let package =
+        package.unwrap_or_else(|| panic!("{name} is neither in KUBEBUILDER_ASSETS nor on PATH"));
+    let conda = ["micromamba", "mamba", "conda"]
         .into_iter()
-        .filter_map(env::var_os)
+        .find_map(|name| search(&["PATH"], name));
+    match fetch::install(&package, &cache(), conda.as_deref()) {
+        Ok(bin) => bin.join(name),
+        Err(error) => panic!(
+            "cannot install {name}: {error:#}\nhint: put it on PATH or in KUBEBUILDER_ASSETS"
+        ),
+    }
+}
+
+fn search(variables: &[&str], name: &str) -> Option<PathBuf> {
+    variables
+        .iter()
+        .filter_map(|name| variable(name))
         .flat_map(|dirs| env::split_paths(&dirs).collect::<Vec<_>>())
         .map(|dir| dir.join(name))
         .find(|path| path.is_file())
-        .unwrap_or_else(|| panic!("{name} is neither in KUBEBUILDER_ASSETS nor on PATH"))
+}
+
+fn cache() -> PathBuf {
+    variable("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cache")))
+        .unwrap_or_else(|| repository().join("target"))
+        .join("nodestamp")
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -1,0 +1,278 @@
+//! Installing a package into the cache, by conda or by a checked download.
+
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use aws_lc_rs::digest::{SHA256, digest};
+
+use super::packages::{Download, Package};
+
+/// Gives the directory that holds the package's programs. Safe to call from many processes at once.
+pub fn install(package: &Package, cache: &Path, conda: Option<&Path>) -> Result<PathBuf> {
+    let prefix = cache.join(&package.id);
+    let (bin, complete) = (prefix.join("bin"), prefix.join("complete"));
+    if complete.exists() {
+        return Ok(bin);
+    }
+    fs::create_dir_all(cache).with_context(|| format!("cannot create {}", cache.display()))?;
+    let lock = File::create(cache.join("lock"))?;
+    lock.lock()?;
+    if complete.exists() {
+        return Ok(bin);
+    }
+    // Past the test runner's capture, which `eprintln!` is not: this can take minutes.
+    writeln!(
+        std::io::stderr(),
+        "installing {} into {}",
+        package.id,
+        cache.display()
+    )?;
+
+    let attempt = |route: &dyn Fn() -> Result<()>| {
+        let _ = fs::remove_dir_all(&prefix);
+        route()?;
+        for program in package.programs {
+            ensure!(
+                bin.join(program).is_file(),
+                "{} holds no {program}",
+                package.id
+            );
+        }
+        Ok(())
+    };
+    let from_release = || {
+        package
+            .downloads
+            .iter()
+            .try_for_each(|file| download(file, package, &bin))
+    };
+    match conda.map(|conda| attempt(&|| create_environment(conda, package, &prefix))) {
+        Some(Ok(())) => {}
+        Some(Err(first)) => {
+            attempt(&from_release).with_context(|| format!("{first:#}; and from its release"))?
+        }
+        None => attempt(&from_release)?,
+    }
+    File::create(complete)?;
+    Ok(bin)
+}
+
+fn create_environment(conda: &Path, package: &Package, prefix: &Path) -> Result<()> {
+    let arguments = [
+        "create",
+        "--yes",
+        "--quiet",
+        "--override-channels",
+        "--channel",
+        "conda-forge",
+        "--prefix",
+    ];
+    run(Command::new(conda)
+        .args(arguments)
+        .arg(prefix)
+        .args(&package.conda))
+    .map(drop)
+}
+
+fn download(file: &Download, package: &Package, bin: &Path) -> Result<()> {
+    let get = |url: &str| {
+        let arguments = [
+            "--fail",
+            "--silent",
+            "--show-error",
+            "--location",
+            "--retry",
+            "2",
+            "--max-time",
+            "900",
+        ];
+        run(Command::new("curl").args(arguments).arg(url))
+            .with_context(|| format!("cannot download {url}"))
+    };
+    let name = file.url.rsplit('/').next().unwrap_or_default();
+    let checksums = String::from_utf8(get(&file.checksums)?)?;
+    let wanted = checksum_of(name, &checksums)
+        .with_context(|| format!("{} does not list {name}", file.checksums))?;
+    let content = get(&file.url)?;
+    let actual = sha256(&content);
+    ensure!(
+        actual == wanted,
+        "{} has the SHA-256 {actual}, but {wanted} is published",
+        file.url
+    );
+
+    fs::create_dir_all(bin)?;
+    if name.ends_with(".tar.gz") {
+        let archive = bin.join(name);
+        fs::write(&archive, content)?;
+        run(Command::new("tar")
+            .arg("-xzf")
+            .arg(&archive)
+            .args(["--strip-components=1", "-C"])
+            .arg(bin))?;
+        fs::remove_file(archive)?;
+    } else {
+        let program = package
+            .programs
+            .iter()
+            .find(|program| name.starts_with(**program));
+        let path =
+            bin.join(program.with_context(|| format!("{name} is no program of {}", package.id))?);
+        fs::write(&path, content)?;
+        fs::set_permissions(path, Permissions::from_mode(0o755))?;
+    }
+    Ok(())
+}
+
+fn checksum_of<'a>(name: &str, checksums: &'a str) -> Option<&'a str> {
+    checksums.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        let hash = words.next()?;
+        words
+            .next()
+            .is_none_or(|file| file.trim_start_matches('*') == name)
+            .then_some(hash)
+    })
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    digest(&SHA256, bytes)
+        .as_ref()
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
+}
+
+/// With the user's environment, where proxies and mirrors are set.
+fn run(command: &mut Command) -> Result<Vec<u8>> {
+    let program = command.get_program().display().to_string();
+    let piped = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let output = crate::process::spawn(piped).wait_with_output()?;
+    ensure!(
+        output.status.success(),
+        "{program} failed: {}",
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    Ok(output.stdout)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+    use std::sync::Arc;
+
+    use http_body_util::Full;
+    use hyper::service::service_fn;
+    use hyper_util::rt::TokioIo;
+
+    use super::*;
+    use crate::net::Listener;
+    use crate::{Run, scratch_dir, scratch_file};
+
+    const SCRIPT: &str = "#!/bin/sh\necho it runs\n";
+
+    /// Publishes `file` and its checksum list on loopback, as a package of the program `tool`.
+    fn publish(file: &str, content: Vec<u8>, checksums: String) -> (Listener, Package) {
+        let files = Arc::new(HashMap::from([
+            (format!("/{file}"), content),
+            ("/sums".into(), checksums.into_bytes()),
+        ]));
+        let server = Listener::start(move |stream| {
+            let files = files.clone();
+            let service = service_fn(move |request: http::Request<_>| {
+                let body = Full::<bytes::Bytes>::from(files[request.uri().path()].clone());
+                async { Ok::<_, http::Error>(http::Response::new(body)) }
+            });
+            async {
+                let _ = hyper::server::conn::http1::Builder::new()
+                    .serve_connection(TokioIo::new(stream), service)
+                    .await;
+            }
+        });
+        let base = format!("http://{}", server.address());
+        let downloads = vec![Download {
+            url: format!("{base}/{file}"),
+            checksums: format!("{base}/sums"),
+        }];
+        (
+            server,
+            Package {
+                id: "tool-1".into(),
+                programs: &["tool"],
+                conda: vec!["tool=1".into()],
+                downloads,
+            },
+        )
+    }
+
+    fn bare_program() -> (Listener, Package) {
+        publish("tool_linux", SCRIPT.into(), sha256(SCRIPT.as_bytes()))
+    }
+
+    #[test]
+    fn a_program_is_downloaded_once() {
+        let (server, package) = bare_program();
+        let cache = scratch_dir("cache");
+        let bin = install(&package, &cache, None).unwrap();
+        Run::new("sh")
+            .args([bin.join("tool")])
+            .output()
+            .ok()
+            .stdout_has("it runs");
+        assert_eq!(
+            fs::metadata(bin.join("tool")).unwrap().permissions().mode() & 0o111,
+            0o111
+        );
+        drop(server);
+        assert_eq!(install(&package, &cache, None).unwrap(), bin);
+    }
+
+    #[test]
+    fn an_archive_is_checked_against_its_own_line_and_unpacked() {
+        let program = PathBuf::from(scratch_file("tool", SCRIPT));
+        let top = program.parent().unwrap();
+        let tar = Run::new("tar")
+            .current_dir(top.parent().unwrap())
+            .args(["-czf", "-"])
+            .args(top.file_name());
+        let archive = tar.output().ok().raw_stdout;
+        let checksums = format!(
+            "{}  other.tar.gz\n{}  tool.tar.gz\n",
+            sha256(b"other"),
+            sha256(&archive)
+        );
+        let (_server, package) = publish("tool.tar.gz", archive, checksums);
+        let bin = install(&package, &scratch_dir("cache"), None).unwrap();
+        assert_eq!(fs::read_to_string(bin.join("tool")).unwrap(), SCRIPT);
+    }
+
+    #[test]
+    fn a_wrong_or_missing_checksum_installs_nothing() {
+        for (checksums, reason) in [
+            (sha256(b"other"), "is published"),
+            ("abc  other\n".into(), "does not list tool"),
+        ] {
+            let (_server, package) = publish("tool", SCRIPT.into(), checksums);
+            let cache = scratch_dir("cache");
+            let error = install(&package, &cache, None).unwrap_err().to_string();
+            assert!(error.contains(reason), "{error}");
+            assert!(!cache.join("tool-1").exists());
+        }
+    }
+
+    #[test]
+    fn the_release_is_used_when_conda_fails_or_brings_nothing() {
+        for conda in ["false", "true"] {
+            let (_server, package) = bare_program();
+            let bin = install(&package, &scratch_dir("cache"), Some(Path::new(conda))).unwrap();
+            assert!(bin.join("tool").is_file());
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The pinned versions, and where their makers publish them.
+
+use std::env::consts::{ARCH, OS};
+
+const KUBERNETES: &str = "1.34.3";
+const HELM: &str = "4.2.0";
+const PROMETHEUS: &str = "2.34.0";
+const OPA: &str = "1.17.0";
+const ETCD_FROM_CONDA: &str = "3.4.16";
+/// 3.4 refuses to start on Arm.
+const ETCD_FROM_RELEASE: &str = "3.5.21";
+
+pub struct Package {
+    /// Its directory in the cache.
+    pub id: String,
+    pub programs: &'static [&'static str],
+    pub conda: Vec<String>,
+    pub downloads: Vec<Download>,
+}
+
+/// A program, or a `.tar.gz` with programs in its one top directory.
+pub struct Download {
+    pub url: String,
+    /// A bare SHA-256, or lines of `HASH  FILE`.
+    pub checksums: String,
+}
+
+impl Package {
+    pub fn providing(program: &str, kubernetes: Option<&str>) -> Option<Self> {
+        let kubernetes = kubernetes.unwrap_or(KUBERNETES).trim_start_matches('v');
+        all(kubernetes)
+            .into_iter()
+            .find(|package| package.programs.contains(&program))
+    }
+
+    pub fn is_kubernetes(&self) -> bool {
+        self.programs.contains(&"kube-apiserver")
+    }
+}
+
+fn all(kubernetes: &str) -> [Package; 5] {
+    const KUBE: &[&str] = &[
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-scheduler",
+        "kubectl",
+    ];
+    let os = if OS == "macos" { "darwin" } else { OS };
+    let arch = if ARCH == "aarch64" { "arm64" } else { "amd64" };
+    let beside = |url: String, suffix: &str| Download {
+        checksums: format!("{url}{suffix}"),
+        url,
+    };
+    let github = |project: &str, version: &str, file: String, checksums: &str| {
+        let release = format!("https://github.com/{project}/releases/download/v{version}");
+        vec![Download {
+            url: format!("{release}/{file}"),
+            checksums: format!("{release}/{checksums}"),
+        }]
+    };
+    let opa = format!("opa_{os}_{arch}_static");
+    [
+        Package {
+            id: format!("kubernetes-{kubernetes}"),
+            programs: KUBE,
+            conda: vec![
+                format!("kubernetes-server={kubernetes}"),
+                format!("kubernetes-client={kubernetes}"),
+            ],
+            downloads: KUBE
+                .iter()
+                .map(|name| {
+                    beside(
+                        format!("https://dl.k8s.io/release/v{kubernetes}/bin/{os}/{arch}/{name}"),
+                        ".sha256",
+                    )
+                })
+                .collect(),
+        },
+        Package {
+            id: format!("etcd-{ETCD_FROM_CONDA}-or-{ETCD_FROM_RELEASE}"),
+            programs: &["etcd"],
+            conda: vec![format!("etcd={ETCD_FROM_CONDA}")],
+            downloads: github(
+                "etcd-io/etcd",
+                ETCD_FROM_RELEASE,
+                format!("etcd-v{ETCD_FROM_RELEASE}-{os}-{arch}.tar.gz"),
+                "SHA256SUMS",
+            ),
+        },
+        Package {
+            id: format!("helm-{HELM}"),
+            programs: &["helm"],
+            conda: vec![format!("kubernetes-helm={HELM}")],
+            downloads: vec![beside(
+                format!("https://get.helm.sh/helm-v{HELM}-{os}-{arch}.tar.gz"),
+                ".sha256sum",
+            )],
+        },
+        Package {
+            id: format!("prometheus-{PROMETHEUS}"),
+            programs: &["promtool"],
+            conda: vec![format!("prometheus={PROMETHEUS}")],
+            downloads: github(
+                "prometheus/prometheus",
+                PROMETHEUS,
+                format!("prometheus-{PROMETHEUS}.{os}-{arch}.tar.gz"),
+                "sha256sums.txt",
+            ),
+        },
+        Package {
+            id: format!("opa-{OPA}"),
+            programs: &["opa"],
+            conda: vec![format!("opa={OPA}")],
+            downloads: github(
+                "open-policy-agent/opa",
+                OPA,
+                opa.clone(),
+                &format!("{opa}.sha256"),
+            ),
+        },
+    ]
+}
