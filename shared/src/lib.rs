@@ -3,17 +3,33 @@
 //! Nothing here does I/O, is async or reads a clock. The admission webhook, the reconciler and the
 //! CLI all call this crate, and none keeps a copy of a rule.
 
+pub mod admission;
+mod draft;
 pub mod duration;
+pub mod explain;
+pub mod gate;
 pub mod invalid;
 pub mod key;
 pub mod last_applied;
+pub mod node;
+pub mod node_plan;
+pub mod object;
 pub mod pattern;
 pub mod plan;
+pub mod policy;
+pub mod record;
+pub mod release;
 pub mod secret_check;
+pub mod secret_rules;
 pub mod selector;
+pub mod status;
 pub mod taint;
+pub mod template;
 pub mod text;
+mod wanted;
 pub mod yaml;
+
+pub use wanted::Skipped;
 
 /// Labels or annotations.
 pub type Map = std::collections::BTreeMap<String, String>;

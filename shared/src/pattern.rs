@@ -31,6 +31,25 @@ impl Glob {
     pub fn literal(&self) -> Option<&str> {
         self.wild.is_none().then_some(&self.text)
     }
+
+    /// Whether one name could match both. Two with wildcards are judged by their starts and ends.
+    pub(crate) fn could_meet(&self, other: &Self) -> bool {
+        if let Some(name) = self.literal() {
+            return other.matches(name);
+        }
+        if let Some(name) = other.literal() {
+            return self.matches(name);
+        }
+        let [(a_start, a_end), (b_start, b_end)] = [self, other].map(|glob| {
+            let mut parts = glob.text.split(['*', '?']);
+            (
+                parts.next().unwrap_or_default(),
+                parts.next_back().unwrap_or_default(),
+            )
+        });
+        (a_start.starts_with(b_start) || b_start.starts_with(a_start))
+            && (a_end.ends_with(b_end) || b_end.ends_with(a_end))
+    }
 }
 
 impl FromStr for Glob {

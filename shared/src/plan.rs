@@ -1,6 +1,9 @@
 //! Plans: a list of changes for people, and the RFC 6902 patch that makes them.
 
-use std::fmt;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use json_patch::{
     AddOperation, Patch, PatchOperation, RemoveOperation, ReplaceOperation, jsonptr::PointerBuf,
@@ -207,10 +210,16 @@ impl Plan {
                 ..change
             })
         };
+        let positions: BTreeMap<_, _> = old
+            .iter()
+            .enumerate()
+            .map(|(index, taint)| ((&taint.key, taint.effect), index))
+            .collect();
+        let staying: BTreeSet<_> = new.iter().map(|taint| (&taint.key, taint.effect)).collect();
         let mut removed = Vec::new();
         let mut added = Vec::new();
         for wanted in new {
-            match old.iter().position(|taint| taint.is(wanted)) {
+            match positions.get(&(&wanted.key, wanted.effect)).copied() {
                 Some(index) if old[index].value != wanted.value => {
                     let path = pointer(&["spec", "taints", &index.to_string(), "value"]);
                     let value = (!wanted.value.is_empty()).then(|| wanted.value.as_str().into());
@@ -230,7 +239,7 @@ impl Plan {
             }
         }
         for (index, taint) in old.iter().enumerate() {
-            if !new.iter().any(|wanted| wanted.is(taint)) {
+            if !staying.contains(&(&taint.key, taint.effect)) {
                 removed.push(set(pointer(&["spec", "taints", &index.to_string()]), None));
                 self.changes.extend(change(taint, Some(&taint.value), None));
             }

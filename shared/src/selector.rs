@@ -16,6 +16,46 @@ pub enum Test {
     LessThan(i64),
 }
 
+/// How a key relates to its values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+pub(crate) enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
+
+impl Test {
+    pub(crate) fn holds(&self, value: Option<&str>) -> bool {
+        let among =
+            |values: &[String]| value.is_some_and(|value| values.iter().any(|v| v == value));
+        let number = || value.and_then(|value| value.parse::<i64>().ok());
+        match self {
+            Self::In(values) => among(values),
+            Self::NotIn(values) => !among(values),
+            Self::Exists => value.is_some(),
+            Self::DoesNotExist => value.is_none(),
+            Self::GreaterThan(bound) => number().is_some_and(|number| number > *bound),
+            Self::LessThan(bound) => number().is_some_and(|number| number < *bound),
+        }
+    }
+
+    /// From an entry of `matchExpressions`, if its values fit its operator.
+    pub(crate) fn from_expression(operator: Operator, values: Vec<String>) -> Option<Self> {
+        match (operator, values.as_slice()) {
+            (Operator::In, [_, ..]) => Some(Self::In(values)),
+            (Operator::NotIn, [_, ..]) => Some(Self::NotIn(values)),
+            (Operator::Exists, []) => Some(Self::Exists),
+            (Operator::DoesNotExist, []) => Some(Self::DoesNotExist),
+            (Operator::Gt, [bound]) => bound.parse().ok().map(Self::GreaterThan),
+            (Operator::Lt, [bound]) => bound.parse().ok().map(Self::LessThan),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Requirement {
     key: String,
@@ -46,17 +86,7 @@ impl Requirement {
 
     /// Whether it holds for a label with this value, or for none.
     pub fn holds(&self, value: Option<&str>) -> bool {
-        let among =
-            |values: &[String]| value.is_some_and(|value| values.iter().any(|v| v == value));
-        let number = || value.and_then(|value| value.parse::<i64>().ok());
-        match &self.test {
-            Test::In(values) => among(values),
-            Test::NotIn(values) => !among(values),
-            Test::Exists => value.is_some(),
-            Test::DoesNotExist => value.is_none(),
-            Test::GreaterThan(bound) => number().is_some_and(|number| number > *bound),
-            Test::LessThan(bound) => number().is_some_and(|number| number < *bound),
-        }
+        self.test.holds(value)
     }
 }
 

@@ -21,6 +21,8 @@ pub enum Effect {
 }
 
 impl Effect {
+    pub const ALL: [Self; 3] = [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::NoSchedule => "NoSchedule",
@@ -41,7 +43,7 @@ impl FromStr for Effect {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        [Self::NoSchedule, Self::PreferNoSchedule, Self::NoExecute]
+        Self::ALL
             .into_iter()
             .find(|effect| effect.as_str() == text)
             .ok_or_else(|| {

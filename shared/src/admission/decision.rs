@@ -1,0 +1,171 @@
+//! The outcome of admission, and the AdmissionReview that carries it.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde::Serialize;
+
+use crate::{
+    plan::{Action, Change, Plan},
+    text::{printable, shorten},
+};
+
+/// The API server cuts or drops warnings beyond these sizes.
+const MAX_WARNING_BYTES: usize = 255;
+const MAX_WARNINGS_BYTES: usize = 4000;
+const MAX_MESSAGE_BYTES: usize = 2000;
+
+/// What a rule in audit would have done.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub rule: String,
+    /// Such as `add label a=b`.
+    pub would: String,
+}
+
+impl std::fmt::Display for Finding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "audit: rule {:?} would {}", self.rule, self.would)
+    }
+}
+
+impl From<Change> for Finding {
+    fn from(change: Change) -> Self {
+        let verb = match change.action {
+            Action::Add => "add",
+            Action::Update => "set",
+            Action::Remove => "remove",
+        };
+        Self {
+            would: format!("{verb} {}", change.entry()),
+            rule: change.rule.unwrap_or_default(),
+        }
+    }
+}
+
+pub struct Decision {
+    uid: String,
+    pub plan: Plan,
+    /// The request is allowed if there are none.
+    pub denials: Vec<String>,
+    pub warnings: Vec<String>,
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Envelope<'a> {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response<'a> {
+    uid: &'a str,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Status>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    audit_annotations: Option<AuditAnnotations>,
+}
+
+#[derive(Serialize)]
+struct Status {
+    code: u16,
+    reason: &'static str,
+    message: String,
+}
+
+#[derive(Serialize)]
+struct AuditAnnotations {
+    audit: String,
+}
+
+impl Decision {
+    pub(super) fn allowing(uid: &str) -> Self {
+        Self {
+            uid: uid.to_owned(),
+            plan: Plan::default(),
+            denials: Vec::new(),
+            warnings: Vec::new(),
+            findings: Vec::new(),
+        }
+    }
+
+    pub(super) fn warn(&mut self, warning: impl std::fmt::Display) {
+        self.warnings.push(format!("nodestamp: {warning}"));
+    }
+
+    /// Denies, or for a rule in audit reports that it would have.
+    pub(super) fn deny(&mut self, rule: &str, enforced: bool, why: &str) {
+        if enforced {
+            self.denials.push(format!("rule {rule:?}: {why}"));
+        } else {
+            self.findings.push(Finding {
+                rule: rule.to_owned(),
+                would: format!("deny this: {why}"),
+            });
+        }
+    }
+
+    /// The warnings and findings as the caller gets them: on one line each, and within the API
+    /// server's limits.
+    pub fn shown_warnings(&self) -> Vec<String> {
+        let findings = self
+            .findings
+            .iter()
+            .map(|finding| format!("nodestamp: {finding}"));
+        let mut room = MAX_WARNINGS_BYTES;
+        let mut shown: Vec<_> = (self.warnings.iter().cloned().chain(findings))
+            .map(|warning| shorten(printable(&warning).into_owned(), MAX_WARNING_BYTES))
+            .take_while(|warning| {
+                room.checked_sub(warning.len())
+                    .map(|left| room = left)
+                    .is_some()
+            })
+            .collect();
+        let more = self.warnings.len() + self.findings.len() - shown.len();
+        shown.extend((more > 0).then(|| format!("nodestamp: and {more} more")));
+        shown
+    }
+
+    /// The body of the answer.
+    pub fn response(&self) -> Vec<u8> {
+        let joined = |parts: Vec<String>| {
+            (!parts.is_empty())
+                .then(|| shorten(printable(&parts.join("; ")).into_owned(), MAX_MESSAGE_BYTES))
+        };
+        let patch = (!self.plan.is_empty()).then(|| BASE64_STANDARD.encode(json(&self.plan.patch)));
+        let response = Response {
+            uid: &self.uid,
+            allowed: self.denials.is_empty(),
+            status: joined(self.denials.clone()).map(|message| Status {
+                code: 403,
+                reason: "Forbidden",
+                message,
+            }),
+            patch_type: patch.as_ref().map(|_| "JSONPatch"),
+            patch,
+            warnings: self.shown_warnings(),
+            audit_annotations: joined(self.findings.iter().map(ToString::to_string).collect())
+                .map(|audit| AuditAnnotations { audit }),
+        };
+        json(&Envelope {
+            api_version: "admission.k8s.io/v1",
+            kind: "AdmissionReview",
+            response,
+        })
+    }
+}
+
+fn json(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut bytes, value).expect("a response has only string keys");
+    bytes
+}

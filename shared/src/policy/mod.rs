@@ -1,0 +1,158 @@
+//! The policy: its rules, checked once when it is loaded.
+
+mod file;
+mod index;
+mod lint;
+mod load;
+mod order;
+mod rollout;
+mod rule;
+mod schema;
+mod syntax;
+
+use std::collections::HashSet;
+
+pub(crate) use self::rule::{Allow, Edits, Match, Present, Protect, SecretRule, Severity};
+pub use self::{
+    lint::{Warning, WarningId},
+    load::MAX_POLICY_BYTES,
+    rollout::Rollout,
+    rule::{Mode, NodeRule},
+    schema::schema,
+};
+use crate::{
+    gate::{DaemonSetName, Gate, Until},
+    invalid::{Invalid, Place},
+};
+
+/// The policy's key in its ConfigMap.
+pub const CONFIG_MAP_KEY: &str = "policy.yaml";
+/// The annotation on that ConfigMap that puts every rule in audit.
+pub const PAUSED_ANNOTATION: &str = "nodestamp.io/paused";
+
+/// Whether this value of [`PAUSED_ANNOTATION`] pauses the policy.
+pub fn is_paused(annotation: Option<&str>) -> bool {
+    annotation.is_some_and(|value| !value.eq_ignore_ascii_case("false"))
+}
+
+/// Whether audit mode and a pause count, or the question is what would happen without them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stance {
+    AsWritten,
+    Enforced,
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    text: String,
+    mode: Mode,
+    paused: bool,
+    rollout: Rollout,
+    pub(crate) nodes: Vec<NodeRule>,
+    pub(crate) secrets: Vec<SecretRule>,
+    /// Where each rule starts: the node rules, then the Secret rules.
+    places: Vec<Place>,
+    /// The labels that any node rule reads.
+    pub(crate) node_reads: HashSet<String>,
+    /// The labels that any Secret rule reads.
+    pub(crate) secret_reads: HashSet<String>,
+    pub(crate) index: index::Index,
+}
+
+impl Policy {
+    /// The text that it was loaded from.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// A short name for that text.
+    pub fn digest(&self) -> String {
+        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, self.text.as_bytes());
+        digest.as_ref()[..6]
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
+    }
+
+    /// Whether the two say the same, comments and layout aside.
+    pub fn same_as(&self, other: &Self) -> bool {
+        (self.mode, &self.rollout, &self.nodes, &self.secrets)
+            == (other.mode, &other.rollout, &other.nodes, &other.secrets)
+    }
+
+    /// The same policy, with every rule in audit or as written.
+    #[must_use]
+    pub fn with_pause(self, paused: bool) -> Self {
+        Self { paused, ..self }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
+    /// Whether it changes nodes, apart from lifting gates.
+    pub fn is_enforcing(&self) -> bool {
+        !self.paused && (self.mode == Mode::Enforce || self.index.audited.len() < self.nodes.len())
+    }
+
+    pub fn rollout(&self) -> &Rollout {
+        &self.rollout
+    }
+
+    pub fn node_rules(&self) -> &[NodeRule] {
+        &self.nodes
+    }
+
+    pub fn secret_rule_names(&self) -> impl Iterator<Item = &str> {
+        self.secrets.iter().map(|rule| rule.name.as_str())
+    }
+
+    /// Whether a rule of either kind has this name.
+    pub fn has_rule(&self, name: &str) -> bool {
+        self.index.names.contains(name)
+    }
+
+    pub fn gates(&self) -> impl Iterator<Item = &Gate> {
+        self.nodes.iter().filter_map(|rule| rule.gate.as_ref())
+    }
+
+    /// The DaemonSets that gates wait for.
+    pub fn daemon_sets(&self) -> std::collections::BTreeSet<&DaemonSetName> {
+        let untils = self.gates().flat_map(|gate| &gate.until);
+        untils
+            .filter_map(|until| {
+                if let Until::DaemonSet(name) = until {
+                    Some(name)
+                } else {
+                    None
+                }
+            })
+            .collect()
+    }
+
+    /// Refuses gates, for a server that has no cluster and so could never lift them.
+    pub fn without_cluster(self) -> Result<Self, Invalid> {
+        let Some(at) = self.nodes.iter().position(|rule| rule.gate.is_some()) else {
+            return Ok(self);
+        };
+        Err(Invalid::new(format!(
+            "rule {:?} has a gate, which nothing could lift without a cluster",
+            self.nodes[at].name
+        ))
+        .hint("give the server --kubeconfig, or remove the gate")
+        .at(self.places[at]))
+    }
+
+    pub(crate) fn enforces(&self, mode: Mode, stance: Stance) -> bool {
+        stance == Stance::Enforced || (!self.paused && mode == Mode::Enforce)
+    }
+
+    pub(crate) fn cleans_up(&self, stance: Stance) -> bool {
+        self.enforces(self.mode, stance)
+    }
+
+    /// Whether anything about nodes is in audit.
+    pub(crate) fn audits_nodes(&self) -> bool {
+        !self.cleans_up(Stance::AsWritten) || !self.index.audited.is_empty()
+    }
+}

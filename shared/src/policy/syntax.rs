@@ -1,0 +1,298 @@
+//! The policy as it is written, with the place of each part. The doc comments become the schema's
+//! descriptions.
+
+use std::{fmt, marker::PhantomData};
+
+use schemars::JsonSchema;
+use serde::{
+    Deserialize, Deserializer,
+    de::{MapAccess, Visitor, value::MapAccessDeserializer},
+};
+
+use super::{Mode, Severity, WarningId};
+use crate::{
+    invalid::{Invalid, Place},
+    selector::Operator,
+    yaml,
+};
+
+/// Which taints and labels nodes must have, and what Secrets must look like.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Policy {
+    /// The format's version.
+    #[schemars(range(min = 1, max = 1))]
+    pub version: At<u64>,
+    /// The mode of every rule that does not set its own.
+    pub mode: Option<Mode>,
+    pub rollout: Option<Rollout>,
+    /// Rules for nodes. They run top to bottom, and the later one wins.
+    pub nodes: Option<Vec<NodeRule>>,
+    /// Rules for Secrets. They run top to bottom, and the later one wins.
+    pub secrets: Option<Vec<SecretRule>>,
+}
+
+/// Limits on disruptive changes to nodes that already exist.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Rollout {
+    /// While more nodes than this wait for a disruptive change, none is made. A count or a percentage; by default 20% and at least 3.
+    pub max_nodes: Option<At<Scalar>>,
+    /// The least time between two changes that evict; by default 10s.
+    pub eviction_interval: Option<At<Scalar>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NodeRule {
+    /// Unique in the policy; shown in warnings, events and metrics.
+    pub name: At<String>,
+    pub mode: Option<Mode>,
+    /// Every part must hold. Leave it out to match every node.
+    #[serde(rename = "match", default, deserialize_with = "given")]
+    pub matches: Option<At<NodeMatch>>,
+    pub taints: Option<Taints>,
+    pub labels: Option<Labels>,
+    /// Also record, and so later clean up, what the node already had.
+    pub adopt: Option<bool>,
+    pub gate: Option<Gate>,
+    pub protect: Option<At<NodeProtect>>,
+    /// Warnings of `policy check` to silence for this rule.
+    pub acknowledge: Option<Vec<WarningId>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NodeMatch {
+    /// A label selector, as for `kubectl -l` or as in a manifest.
+    #[serde(default, deserialize_with = "given")]
+    pub selector: Option<At<TextOr<Selector>>>,
+    /// Node names, with `*` and `?` as wildcards.
+    #[serde(default, deserialize_with = "given")]
+    pub names: Option<At<Texts>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Selector {
+    pub match_labels: Option<Entries>,
+    pub match_expressions: Option<Vec<Expression>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Expression {
+    pub key: At<String>,
+    pub operator: Operator,
+    pub values: Option<Vec<Scalar>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Taints {
+    /// Taints as `key[=value]:Effect`. `${KEY}` in a value is that label of the node.
+    pub present: Option<Vec<At<TextOr<Taint>>>>,
+    /// Keys or patterns, with `:Effect` to remove only that effect.
+    pub absent: Option<Vec<At<TextOr<Taint>>>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Taint {
+    pub key: String,
+    pub value: Option<Scalar>,
+    /// NoSchedule, PreferNoSchedule or NoExecute.
+    pub effect: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Labels {
+    /// Keys with their values. In a node rule, `${KEY}` is that label of the node.
+    pub present: Option<Entries>,
+    /// Keys or patterns.
+    pub absent: Option<Texts>,
+}
+
+/// A taint that a node registers with, and loses once it is ready.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Gate {
+    pub taint: At<TextOr<Taint>>,
+    /// The gate lifts when all of these hold.
+    pub until: At<Vec<At<Until>>>,
+    /// Put the taint back whenever `until` stops holding.
+    pub repeat: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Until {
+    /// `NAMESPACE/NAME`: its pod on the node is Ready.
+    pub daemon_set: Option<At<String>>,
+    /// `TYPE=STATUS`: the node has this condition.
+    pub condition: Option<At<String>>,
+}
+
+/// Keys that only certain people may add, change or remove.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NodeProtect {
+    pub labels: Option<Texts>,
+    pub taints: Option<Vec<At<TextOr<Taint>>>>,
+    pub allow: Option<Allow>,
+}
+
+/// Names or patterns of those who may.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Allow {
+    pub users: Option<Texts>,
+    pub groups: Option<Texts>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct SecretRule {
+    /// Unique in the policy; shown in warnings, denials and metrics.
+    pub name: At<String>,
+    pub mode: Option<Mode>,
+    /// Every part must hold. Leave it out to match every Secret.
+    #[serde(rename = "match", default, deserialize_with = "given")]
+    pub matches: Option<At<SecretMatch>>,
+    pub labels: Option<Labels>,
+    pub annotations: Option<Labels>,
+    /// Blank the values that `kubectl apply` copies into an annotation.
+    pub redact_last_applied: Option<bool>,
+    /// A one-line value that ends in a newline.
+    pub trailing_newline: Option<Severity>,
+    /// A TLS Secret whose key is not its certificate's, or whose certificate has expired.
+    pub invalid_tls: Option<Severity>,
+    pub protect: Option<At<SecretProtect>>,
+    /// Warnings of `policy check` to silence for this rule.
+    pub acknowledge: Option<Vec<WarningId>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretMatch {
+    #[serde(default, deserialize_with = "given")]
+    pub namespaces: Option<At<Texts>>,
+    #[serde(default, deserialize_with = "given")]
+    pub names: Option<At<Texts>>,
+    #[serde(default, deserialize_with = "given")]
+    pub types: Option<At<Texts>>,
+    #[serde(default, deserialize_with = "given")]
+    pub selector: Option<At<TextOr<Selector>>>,
+}
+
+/// What only certain people may do to the Secret.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretProtect {
+    /// Change its data.
+    pub data: Option<bool>,
+    /// Delete it.
+    pub delete: Option<bool>,
+    pub allow: Option<Allow>,
+}
+
+pub type Texts = Vec<At<String>>;
+
+/// Keeps a field that is written but left empty apart from one that is left out. In a `match`, the
+/// second means everything, and the first is a mistake.
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
+/// A value and where it stands.
+pub struct At<T> {
+    pub value: T,
+    pub place: Place,
+}
+
+impl<T> At<T> {
+    /// Gives an error of `check` this place, unless it has a closer one.
+    pub fn then<'a, U>(
+        &'a self,
+        check: impl FnOnce(&'a T) -> Result<U, Invalid>,
+    ) -> Result<U, Invalid> {
+        check(&self.value).map_err(|error| Invalid {
+            place: error.place.or(Some(self.place)),
+            ..error
+        })
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = serde_saphyr::Spanned::deserialize(deserializer)?;
+        Ok(Self {
+            value: spanned.value,
+            place: yaml::place(spanned.referenced),
+        })
+    }
+}
+
+/// Text as it is written, even where YAML would read a number or a boolean.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct Scalar(pub String);
+
+/// A map, in the order in which it is written.
+pub struct Entries(pub Vec<(At<String>, At<Scalar>)>);
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct EntriesVisitor;
+        impl<'de> Visitor<'de> for EntriesVisitor {
+            type Value = Entries;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a map of keys to values")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Entries, A::Error> {
+                std::iter::from_fn(|| map.next_entry().transpose())
+                    .collect::<Result<_, _>>()
+                    .map(Entries)
+            }
+        }
+        deserializer.deserialize_map(EntriesVisitor)
+    }
+}
+
+/// A short form as text, or a long one as a map. Unlike an untagged enum, it keeps the errors and
+/// the unquoted text inside the map.
+pub enum TextOr<T> {
+    Text(String),
+    Map(T),
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct TextOrVisitor<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for TextOrVisitor<T> {
+            type Value = TextOr<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("quoted text or a map")
+            }
+
+            fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(TextOr::Text(text.to_owned()))
+            }
+
+            fn visit_unit<E>(self) -> Result<Self::Value, E> {
+                Ok(TextOr::Text(String::new()))
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(map)).map(TextOr::Map)
+            }
+        }
+        deserializer.deserialize_any(TextOrVisitor(PhantomData))
+    }
+}
