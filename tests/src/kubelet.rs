@@ -11,6 +11,8 @@ use crate::{Api, Cluster, Response, fixtures, paths};
 pub struct Kubelet {
     pub name: String,
     pub api: Api,
+    /// The node's [`fixtures::taints`] in the answer to its registration.
+    pub born_with: Vec<String>,
     _stop: Sender<()>,
 }
 
@@ -19,7 +21,8 @@ impl Kubelet {
     #[track_caller]
     pub fn join(cluster: &Cluster, name: &str, labels: &[(&str, &str)]) -> Self {
         let api = cluster.kubelet(name);
-        api.create(paths::NODES, &fixtures::node(name, labels)).ok();
+        let born_with =
+            fixtures::taints(&api.create(paths::NODES, &fixtures::node(name, labels)).ok());
         let (stop, stopped) = mpsc::channel();
         let (renewer, node) = (api.clone(), name.to_owned());
         std::thread::spawn(move || {
@@ -34,6 +37,7 @@ impl Kubelet {
         Self {
             name: name.to_owned(),
             api,
+            born_with,
             _stop: stop,
         }
     }

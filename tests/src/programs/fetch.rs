@@ -1,4 +1,4 @@
-//! Installing a package into the cache, by conda or by a checked download.
+//! Installing a package into the cache, by a package manager or by a checked download.
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
@@ -11,8 +11,15 @@ use aws_lc_rs::digest::{SHA256, digest};
 
 use super::packages::{Download, Package};
 
+pub enum Route {
+    /// This micromamba, mamba or conda.
+    Conda(PathBuf),
+    Debian,
+    Release,
+}
+
 /// Gives the directory that holds the package's programs. Safe to call from many processes at once.
-pub fn install(package: &Package, cache: &Path, conda: Option<&Path>) -> Result<PathBuf> {
+pub fn install(package: &Package, cache: &Path, route: &Route) -> Result<PathBuf> {
     let prefix = cache.join(&package.id);
     let (bin, complete) = (prefix.join("bin"), prefix.join("complete"));
     if complete.exists() {
@@ -32,30 +39,22 @@ pub fn install(package: &Package, cache: &Path, conda: Option<&Path>) -> Result<
         cache.display()
     )?;
 
-    let attempt = |route: &dyn Fn() -> Result<()>| {
-        let _ = fs::remove_dir_all(&prefix);
-        route()?;
-        for program in package.programs {
-            ensure!(
-                bin.join(program).is_file(),
-                "{} holds no {program}",
-                package.id
-            );
-        }
-        Ok(())
-    };
-    let from_release = || {
-        package
+    // An attempt that was cut short may have left part of it.
+    let _ = fs::remove_dir_all(&prefix);
+    match route {
+        Route::Conda(conda) => create_environment(conda, package, &prefix)?,
+        Route::Debian => unpack_debian(package, &bin)?,
+        Route::Release => package
             .downloads
             .iter()
-            .try_for_each(|file| download(file, package, &bin))
-    };
-    match conda.map(|conda| attempt(&|| create_environment(conda, package, &prefix))) {
-        Some(Ok(())) => {}
-        Some(Err(first)) => {
-            attempt(&from_release).with_context(|| format!("{first:#}; and from its release"))?
-        }
-        None => attempt(&from_release)?,
+            .try_for_each(|file| download(file, package, &bin))?,
+    }
+    for program in package.programs {
+        ensure!(
+            bin.join(program).is_file(),
+            "{} holds no {program}",
+            package.id
+        );
     }
     File::create(complete)?;
     Ok(bin)
@@ -76,6 +75,34 @@ fn create_environment(conda: &Path, package: &Package, prefix: &Path) -> Result<
         .arg(prefix)
         .args(&package.conda))
     .map(drop)
+}
+
+/// With package lists of its own, so it needs no root, and installs no service.
+fn unpack_debian(package: &Package, bin: &Path) -> Result<()> {
+    let work = crate::scratch_dir("apt");
+    fs::create_dir(work.join("partial"))?;
+    let apt = |arguments: &[&str]| {
+        let own = ["Dir::State::Lists", "Dir::Cache"]
+            .map(|option| format!("-o{option}={}", work.display()));
+        run(Command::new("apt-get")
+            .current_dir(&work)
+            .args(own)
+            .args(arguments))
+    };
+    apt(&["update"])?;
+    let found = package
+        .debian
+        .iter()
+        .any(|name| apt(&["download", name]).is_ok());
+    ensure!(found, "apt-get can download none of {:?}", package.debian);
+    run(Command::new("sh")
+        .current_dir(&work)
+        .args(["-c", "dpkg-deb --extract ./*.deb root"]))?;
+    fs::create_dir_all(bin)?;
+    for program in package.programs {
+        fs::copy(work.join("root/usr/bin").join(program), bin.join(program))?;
+    }
+    Ok(())
 }
 
 fn download(file: &Download, package: &Package, bin: &Path) -> Result<()> {
@@ -207,6 +234,7 @@ mod tests {
                 id: "tool-1".into(),
                 programs: &["tool"],
                 conda: vec!["tool=1".into()],
+                debian: &[],
                 downloads,
             },
         )
@@ -220,7 +248,7 @@ mod tests {
     fn a_program_is_downloaded_once() {
         let (server, package) = bare_program();
         let cache = scratch_dir("cache");
-        let bin = install(&package, &cache, None).unwrap();
+        let bin = install(&package, &cache, &Route::Release).unwrap();
         Run::new("sh")
             .args([bin.join("tool")])
             .output()
@@ -231,7 +259,7 @@ mod tests {
             0o111
         );
         drop(server);
-        assert_eq!(install(&package, &cache, None).unwrap(), bin);
+        assert_eq!(install(&package, &cache, &Route::Release).unwrap(), bin);
     }
 
     #[test]
@@ -249,7 +277,7 @@ mod tests {
             sha256(&archive)
         );
         let (_server, package) = publish("tool.tar.gz", archive, checksums);
-        let bin = install(&package, &scratch_dir("cache"), None).unwrap();
+        let bin = install(&package, &scratch_dir("cache"), &Route::Release).unwrap();
         assert_eq!(fs::read_to_string(bin.join("tool")).unwrap(), SCRIPT);
     }
 
@@ -261,18 +289,21 @@ mod tests {
         ] {
             let (_server, package) = publish("tool", SCRIPT.into(), checksums);
             let cache = scratch_dir("cache");
-            let error = install(&package, &cache, None).unwrap_err().to_string();
+            let error = install(&package, &cache, &Route::Release)
+                .unwrap_err()
+                .to_string();
             assert!(error.contains(reason), "{error}");
             assert!(!cache.join("tool-1").exists());
         }
     }
 
     #[test]
-    fn the_release_is_used_when_conda_fails_or_brings_nothing() {
-        for conda in ["false", "true"] {
+    fn a_conda_that_fails_or_brings_nothing_is_an_error() {
+        for (conda, reason) in [("false", "false failed"), ("true", "holds no tool")] {
             let (_server, package) = bare_program();
-            let bin = install(&package, &scratch_dir("cache"), Some(Path::new(conda))).unwrap();
-            assert!(bin.join("tool").is_file());
+            let error =
+                install(&package, &scratch_dir("cache"), &Route::Conda(conda.into())).unwrap_err();
+            assert!(error.to_string().contains(reason), "{error}");
         }
     }
 }

@@ -6,6 +6,7 @@ mod packages;
 use std::env;
 use std::path::{Path, PathBuf};
 
+use fetch::Route;
 use packages::Package;
 
 /// The root of the repository.
@@ -42,7 +43,12 @@ pub fn find(name: &str) -> PathBuf {
     let conda = ["micromamba", "mamba", "conda"]
         .into_iter()
         .find_map(|name| search(&["PATH"], name));
-    match fetch::install(&package, &cache(), conda.as_deref()) {
+    let route = match conda {
+        Some(conda) if !package.conda.is_empty() => Route::Conda(conda),
+        _ if !package.debian.is_empty() && search(&["PATH"], "apt-get").is_some() => Route::Debian,
+        _ => Route::Release,
+    };
+    match fetch::install(&package, &cache(), &route) {
         Ok(bin) => bin.join(name),
         Err(error) => panic!(
             "cannot install {name}: {error:#}\nhint: put it on PATH or in KUBEBUILDER_ASSETS"

@@ -4,7 +4,7 @@ use std::env::consts::{ARCH, OS};
 
 const KUBERNETES: &str = "1.34.3";
 const HELM: &str = "4.2.0";
-const PROMETHEUS: &str = "2.34.0";
+const PROMETHEUS: &str = "2.53.0";
 const OPA: &str = "1.17.0";
 const ETCD_FROM_CONDA: &str = "3.4.16";
 /// 3.4 refuses to start on Arm.
@@ -15,6 +15,8 @@ pub struct Package {
     pub id: String,
     pub programs: &'static [&'static str],
     pub conda: Vec<String>,
+    /// Names that Debian's releases have for it, in order of preference.
+    pub debian: &'static [&'static str],
     pub downloads: Vec<Download>,
 }
 
@@ -67,6 +69,7 @@ fn all(kubernetes: &str) -> [Package; 5] {
                 format!("kubernetes-server={kubernetes}"),
                 format!("kubernetes-client={kubernetes}"),
             ],
+            debian: &[],
             downloads: KUBE
                 .iter()
                 .map(|name| {
@@ -81,6 +84,7 @@ fn all(kubernetes: &str) -> [Package; 5] {
             id: format!("etcd-{ETCD_FROM_CONDA}-or-{ETCD_FROM_RELEASE}"),
             programs: &["etcd"],
             conda: vec![format!("etcd={ETCD_FROM_CONDA}")],
+            debian: &[],
             downloads: github(
                 "etcd-io/etcd",
                 ETCD_FROM_RELEASE,
@@ -92,15 +96,18 @@ fn all(kubernetes: &str) -> [Package; 5] {
             id: format!("helm-{HELM}"),
             programs: &["helm"],
             conda: vec![format!("kubernetes-helm={HELM}")],
+            debian: &[],
             downloads: vec![beside(
                 format!("https://get.helm.sh/helm-v{HELM}-{os}-{arch}.tar.gz"),
                 ".sha256sum",
             )],
         },
         Package {
-            id: format!("prometheus-{PROMETHEUS}"),
+            id: format!("promtool-{PROMETHEUS}-or-debian"),
             programs: &["promtool"],
-            conda: vec![format!("prometheus={PROMETHEUS}")],
+            // conda-forge's prometheus comes without promtool.
+            conda: Vec::new(),
+            debian: &["promtool", "prometheus"],
             downloads: github(
                 "prometheus/prometheus",
                 PROMETHEUS,
@@ -112,6 +119,7 @@ fn all(kubernetes: &str) -> [Package; 5] {
             id: format!("opa-{OPA}"),
             programs: &["opa"],
             conda: vec![format!("opa={OPA}")],
+            debian: &[],
             downloads: github(
                 "open-policy-agent/opa",
                 OPA,

@@ -1,0 +1,37 @@
+# A full version, such as 1.30.3. Empty: the programs on PATH, or else the pinned version.
+K8S_VERSION ?=
+export K8S_VERSION
+
+IMAGE ?= nodestamp:$(VERSION)
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+
+.PHONY: build test lint demo manifests image dist
+
+build:
+	cargo build --workspace --locked
+
+test: build
+	cargo test --workspace --locked --no-fail-fast
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	git grep -lE '^#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md' | xargs shellcheck
+
+demo: build
+	$(TARGET_DIR)/debug/demo
+
+# Regenerates deploy/manifests from the chart.
+manifests:
+	UPDATE_MANIFESTS=1 cargo test --workspace --locked --test install manifests::
+
+image:
+	@test "$$(uname -s)" = Linux || { echo "error: the image holds a Linux binary; build it on Linux" >&2; exit 1; }
+	cargo rustc --release --locked --bin nodestamp-webhook -- -C target-feature=+crt-static
+	deploy/image/build $(TARGET_DIR)/release/nodestamp-webhook $(IMAGE)
+
+dist:
+	cargo build --release --locked --bin nodestamp
+	deploy/pack-cli $(TARGET_DIR)/release/nodestamp $(VERSION) dist

@@ -1,0 +1,439 @@
+# Generated from the chart by `make manifests`. Do not edit.
+---
+# Outside kube-system, GKE admits a pod of a system priority class only where a quota covers it.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: nodestamp
+  namespace: "nodestamp-system"
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  hard: {pods: "100"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-cluster-critical"]}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: nodestamp
+  namespace: "nodestamp-system"
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodestamp
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodestamp
+  namespace: "nodestamp-system"
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodestamp
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  # For gates that wait for a DaemonSet.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    verbs: [list, watch]
+  # For the caBundle.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    resourceNames: [nodestamp]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodestamp
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: nodestamp
+subjects:
+  - kind: ServiceAccount
+    name: nodestamp
+    namespace: "nodestamp-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodestamp
+  namespace: "nodestamp-system"
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+# `create` can be limited by name because the server creates by PUT or by server-side apply.
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nodestamp-policy]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nodestamp-status]
+    verbs: [get, create, patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [nodestamp]
+    verbs: [get, create, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [nodestamp-tls]
+    verbs: [get, list, watch, create, patch]
+---
+# Events about nodes belong in `default`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodestamp-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodestamp
+  namespace: "nodestamp-system"
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nodestamp
+subjects:
+  - kind: ServiceAccount
+    name: nodestamp
+    namespace: "nodestamp-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nodestamp-events
+  namespace: default
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: nodestamp-events
+subjects:
+  - kind: ServiceAccount
+    name: nodestamp
+    namespace: "nodestamp-system"
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: nodestamp
+  namespace: "nodestamp-system"
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: nodestamp
+  ports:
+    - {name: admission, port: 443, targetPort: admission}
+    - {name: admin, port: 8080, targetPort: admin}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: nodestamp
+  namespace: "nodestamp-system"
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodestamp
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: nodestamp
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: nodestamp
+      enableServiceLinks: false
+      priorityClassName: "system-cluster-critical"
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - effect: NoSchedule
+          operator: Exists
+      # A preference, so that both replicas also run in a cluster of one node.
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: nodestamp
+        - topologyKey: topology.kubernetes.io/zone
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: nodestamp
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: nodestamp
+          image: "nodestamp:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - "--listen=0.0.0.0:8443"
+            - "--admin-listen=0.0.0.0:8080"
+            - --log-format=json
+            - --log-level=info
+          env:
+            - name: NODESTAMP_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+          ports:
+            - {name: admission, containerPort: 8443}
+            - {name: admin, containerPort: 8080}
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 192Mi
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: nodestamp
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: nodes.nodestamp.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: nodestamp
+        namespace: "nodestamp-system"
+        port: 443
+        path: /mutate
+    reinvocationPolicy: Never
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        scope: Cluster
+        resources: [nodes, nodes/status]
+        operations: [CREATE, UPDATE]
+    matchConditions:
+      - name: not-nodestamp-itself
+        expression: >-
+          request.userInfo.?username.orValue('') != 'system:serviceaccount:nodestamp-system:nodestamp'
+      - name: not-a-heartbeat
+        expression: >-
+          request.?subResource.orValue('') != 'status'
+          || object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+  - name: secrets.nodestamp.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: nodestamp
+        namespace: "nodestamp-system"
+        port: 443
+        path: /mutate
+    reinvocationPolicy: Never
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        scope: Namespaced
+        resources: [secrets]
+        operations: [CREATE, UPDATE]
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","nodestamp-system"]
+    matchConditions:
+      - name: not-a-helm-release
+        expression: >-
+          (object == null ? oldObject : object).?type.orValue('') != 'helm.sh/release.v1'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: nodestamp
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: policy.nodestamp.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: nodestamp
+        namespace: "nodestamp-system"
+        port: 443
+        path: /validate
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        scope: Namespaced
+        resources: [configmaps]
+        operations: [CREATE, UPDATE]
+    namespaceSelector:
+      matchLabels:
+        kubernetes.io/metadata.name: "nodestamp-system"
+    matchConditions:
+      - name: is-the-policy
+        expression: >-
+          object.metadata.?name.orValue('') == 'nodestamp-policy'
+  - name: nodes.nodestamp.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: nodestamp
+        namespace: "nodestamp-system"
+        port: 443
+        path: /validate
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        scope: Cluster
+        resources: [nodes, nodes/status]
+        operations: [UPDATE]
+    matchConditions:
+      - name: not-nodestamp-itself
+        expression: >-
+          request.userInfo.?username.orValue('') != 'system:serviceaccount:nodestamp-system:nodestamp'
+      - name: labels-taints-or-record-change
+        expression: >-
+          object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+          || object.metadata.?annotations[?'nodestamp.io/record'].orValue('') != oldObject.metadata.?annotations[?'nodestamp.io/record'].orValue('')
+          || object.?spec.?taints.orValue([]) != oldObject.?spec.?taints.orValue([])
+  - name: secrets.nodestamp.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        name: nodestamp
+        namespace: "nodestamp-system"
+        port: 443
+        path: /validate
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        scope: Namespaced
+        resources: [secrets]
+        operations: [CREATE, UPDATE, DELETE]
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: ["kube-system","nodestamp-system"]
+    matchConditions:
+      - name: not-a-helm-release
+        expression: >-
+          (object == null ? oldObject : object).?type.orValue('') != 'helm.sh/release.v1'
+---
+# The API server enforces this by itself, so it holds while nodestamp is down.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nodestamp
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes, nodes/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: by-a-kubelet-or-through-status
+      expression: >-
+        'system:nodes' in request.userInfo.?groups.orValue([]) || request.?subResource.orValue('') == 'status'
+  validations:
+    - expression: >-
+        !(object.metadata.?annotations[?'nodestamp.io/record'].orValue('') != oldObject.metadata.?annotations[?'nodestamp.io/record'].orValue(''))
+      reason: Forbidden
+      message: the annotation nodestamp.io/record cannot be changed by a kubelet or through nodes/status
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nodestamp
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: nodestamp
+  validationActions: [Deny]
