@@ -6,6 +6,9 @@
 pub mod admission;
 mod draft;
 pub mod duration;
+pub mod edit;
+pub mod env_file;
+pub mod eviction;
 pub mod explain;
 pub mod gate;
 pub mod invalid;
@@ -20,12 +23,14 @@ pub mod policy;
 pub mod record;
 pub mod release;
 pub mod secret_check;
+pub mod secret_data;
 pub mod secret_rules;
 pub mod selector;
 pub mod status;
 pub mod taint;
 pub mod template;
 pub mod text;
+pub mod user_patch;
 mod wanted;
 pub mod yaml;
 
