@@ -1,0 +1,176 @@
+//! The command line: the list of commands, and the flags that several of them share.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use nodestamp_shared::edit::{Others, Overwrite};
+use nodestamp_shared::invalid::Invalid;
+use nodestamp_shared::{duration, text};
+
+use crate::cluster::ConnectionArgs;
+use crate::exit::Exit;
+use crate::pipeline::DryRun;
+use crate::report::Format;
+use crate::{label, patch, secret, taint, terminal};
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  done, changed or not
+  1  a target failed, or the change was refused
+  2  bad arguments or input; nothing was sent
+  3  with --exit-code: something changed, or would
+  4  the change was made, and the wait timed out";
+
+/// Say which taints, labels and Secrets a Kubernetes cluster must have, and have it be so
+#[derive(Parser)]
+#[command(name = "nodestamp", version, after_help = EXIT_CODES, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub connection: ConnectionArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    Taint(taint::TaintArgs),
+    Label(label::LabelArgs),
+    Patch(patch::PatchArgs),
+    #[command(subcommand)]
+    Secret(secret::SecretCommand),
+    /// Print a script that completes nodestamp's commands and flags
+    #[command(after_help = "Examples:
+  source <(nodestamp completion bash)
+  nodestamp completion fish > ~/.config/fish/completions/nodestamp.fish")]
+    Completion {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    #[command(hide = true)]
+    Man,
+}
+
+impl Command {
+    /// How the command would have printed its report, so that a failure can be printed alike.
+    pub fn report_format(&self) -> Option<(Format, DryRun)> {
+        match self {
+            Self::Taint(args) => Some(args.write.report_format()),
+            Self::Label(args) => Some(args.write.report_format()),
+            Self::Patch(args) => Some(args.write.report_format()),
+            Self::Secret(command) => command.report_format(),
+            _ => None,
+        }
+    }
+}
+
+impl Cli {
+    /// Parses the command line, or prints the help or the error and says how to exit.
+    pub fn read(args: impl IntoIterator<Item = OsString>) -> Result<Self, Exit> {
+        let args: Vec<OsString> = args.into_iter().collect();
+        let mut command = Self::command();
+        let program = args.first().and_then(|arg| Path::new(arg).file_stem());
+        if program.is_some_and(|name| name == "kubectl-nodestamp") {
+            command = command.bin_name("kubectl nodestamp");
+        }
+        let matches = command.try_get_matches_from(&args);
+        matches
+            .and_then(|matches| Self::from_arg_matches(&matches))
+            .map_err(|error| {
+                print_clap_error(
+                    error,
+                    args.iter().any(|arg| arg == "secret" || arg == "patch"),
+                )
+            })
+    }
+}
+
+fn print_clap_error(mut error: clap::Error, may_hold_values: bool) -> Exit {
+    if !error.use_stderr() {
+        let _ = error.print();
+        return Exit::Done;
+    }
+    // A value with a space in it, left unquoted, arrives as a stray argument.
+    if may_hold_values
+        && error.kind() == ErrorKind::UnknownArgument
+        && error.get(ContextKind::SuggestedArg).is_none()
+    {
+        terminal::error(
+            &Invalid::new("unexpected argument (not shown: it may be part of a value)")
+                .hint("quote a value that has spaces in it; --help lists the flags"),
+        );
+        return Exit::Usage;
+    }
+    error.remove(ContextKind::Suggested);
+    for kind in [
+        ContextKind::InvalidArg,
+        ContextKind::InvalidValue,
+        ContextKind::InvalidSubcommand,
+    ] {
+        if let Some(ContextValue::String(given)) = error.get(kind) {
+            let shown = text::printable(given).into_owned();
+            error.insert(kind, ContextValue::String(shown));
+        }
+    }
+    let _ = error.print();
+    Exit::Usage
+}
+
+/// For clap's `value_parser`, which shows only an error's `Display`.
+pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
+    duration::parse(text).map_err(|error| error.one_line())
+}
+
+/// How an edit treats what the object already has.
+#[derive(Args)]
+pub struct EditArgs {
+    /// Make the given set the whole set: remove all others, system keys aside
+    #[arg(long)]
+    pub replace: bool,
+    /// With --replace, remove system keys too
+    #[arg(long, requires = "replace")]
+    include_system: bool,
+    #[command(flatten)]
+    pub overwrite: OverwriteArg,
+    /// Print the entries of each object, after any change
+    #[arg(long)]
+    pub list: bool,
+}
+
+impl EditArgs {
+    /// Refuses a command line that asks for nothing: most often a change that lacks a part.
+    pub fn require_work(&self, changes: &[String], what: &str, form: &str) -> Result<(), Invalid> {
+        if changes.is_empty() && !self.replace && !self.list {
+            return Err(Invalid::new(format!("no {what} given")).hint(format!(
+                "write {form} to set one or KEY- to remove one, or pass --list"
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn others(&self) -> Others {
+        match (self.replace, self.include_system) {
+            (false, _) => Others::Stay,
+            (true, false) => Others::Go,
+            (true, true) => Others::GoWithSystemKeys,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct OverwriteArg {
+    /// Whether a value may be changed
+    #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
+    overwrite: bool,
+}
+
+impl OverwriteArg {
+    pub fn get(&self) -> Overwrite {
+        match self.overwrite {
+            true => Overwrite::Allow,
+            false => Overwrite::Refuse,
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Finding a kind that is not built in.
+
+use anyhow::{Result, bail};
+use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
+use nodestamp_shared::invalid::{Invalid, suggest};
+
+use super::address::Url;
+use super::http::Request;
+use super::{Cluster, Kind};
+
+impl Cluster {
+    /// The kind that `text` names: a kind, plural or short name, with or without `.[version.]group`.
+    ///
+    /// Discovery is one request for all groups, so a broken group costs nothing but its own kinds.
+    pub async fn resolve(&self, text: &str) -> Result<Kind> {
+        if let Some(kind) = Kind::built_in(text) {
+            return Ok(kind);
+        }
+        let mut search = Search::new(text);
+        for root in ["/apis", "/api"] {
+            let request = Request {
+                accept: ACCEPT_AGGREGATED_DISCOVERY_V2,
+                ..Request::get(Url(root.into()))
+            };
+            search.look_through(self.http.json(&request).await?);
+            if !search.found.is_empty() {
+                break;
+            }
+        }
+        if search.found.len() > 1 {
+            let full = |kind: &Kind| format!("{}.{}", kind.plural, kind.group);
+            let choices: Vec<_> = search.found.iter().map(full).collect();
+            bail!(
+                Invalid::new(format!("{text:?} names more than one type"))
+                    .hint(format!("use {}", choices.join(" or ")))
+            );
+        }
+        match search.found.pop() {
+            Some(kind) => Ok(kind),
+            None => bail!(search.unknown()),
+        }
+    }
+}
+
+struct Search {
+    text: String,
+    found: Vec<Kind>,
+    known_names: Vec<String>,
+    broken_groups: Vec<String>,
+}
+
+impl Search {
+    fn new(text: &str) -> Self {
+        Self {
+            text: text.to_ascii_lowercase(),
+            found: Vec::new(),
+            known_names: Vec::new(),
+            broken_groups: Vec::new(),
+        }
+    }
+
+    fn name(&self) -> &str {
+        self.text.split('.').next().unwrap_or_default()
+    }
+
+    fn look_through(&mut self, list: APIGroupDiscoveryList) {
+        for group in list.items {
+            let group_name = group.metadata.and_then(|m| m.name).unwrap_or_default();
+            // Versions come in the server's order of preference.
+            for version in group.versions {
+                if version.freshness.as_deref() == Some("Stale") {
+                    self.broken_groups.push(group_name.clone());
+                }
+                for resource in version.resources {
+                    let kind = Kind {
+                        group: group_name.clone(),
+                        version: version.version.clone().unwrap_or_default(),
+                        name: resource
+                            .response_kind
+                            .and_then(|k| k.kind)
+                            .unwrap_or_default(),
+                        plural: resource.resource.unwrap_or_default(),
+                        namespaced: resource.scope.as_deref() == Some("Namespaced"),
+                        separate_status: resource
+                            .subresources
+                            .iter()
+                            .any(|sub| sub.subresource.as_deref() == Some("status")),
+                    };
+                    let mut names = resource.short_names;
+                    names.extend(resource.singular_resource);
+                    names.extend([kind.plural.clone(), kind.name.to_ascii_lowercase()]);
+                    names.retain(|name| !name.is_empty());
+                    let same = |other: &Kind| other.group == kind.group && other.name == kind.name;
+                    if names.iter().any(|name| name == self.name())
+                        && kind.fits_qualifier(&self.text)
+                        && !self.found.iter().any(same)
+                    {
+                        self.found.push(kind);
+                    }
+                    self.known_names.extend(names);
+                }
+            }
+        }
+    }
+
+    fn unknown(mut self) -> Invalid {
+        let error = Invalid::new(format!("the server has no type {:?}", self.text));
+        self.broken_groups.dedup();
+        let known: Vec<&str> = self.known_names.iter().map(String::as_str).collect();
+        let is_guess =
+            |hint: &String| hint.starts_with("did you mean") && !known.contains(&self.name());
+        error.hint(match Some(suggest(self.name(), &known)).filter(is_guess) {
+            Some(guess) => guess,
+            None if self.broken_groups.is_empty() => "`kubectl api-resources` lists them".into(),
+            None => format!(
+                "these API groups do not answer: {}",
+                self.broken_groups.join(", ")
+            ),
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! Why a request failed, in one line, and whether it may have taken effect.
+
+use std::fmt;
+use std::time::Duration;
+
+use nodestamp_shared::secret_data::{REDACTED, without_dumps};
+use serde_json::Value;
+
+/// A failed request. For a Secret, the text has already been cleared of values.
+#[derive(Clone, Debug)]
+pub enum ApiError {
+    /// The server answered with an error.
+    Status {
+        code: u16,
+        message: String,
+    },
+    /// No connection was made, so nothing was sent.
+    Unreachable {
+        server: String,
+        cause: String,
+    },
+    /// The connection broke, or the answer could not be read.
+    Broken {
+        server: String,
+        cause: String,
+    },
+    TimedOut {
+        server: String,
+        after: Duration,
+    },
+}
+
+impl ApiError {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Status { code, .. } => Some(*code),
+            _ => None,
+        }
+    }
+
+    /// Whether the server may have carried out the request all the same.
+    pub fn is_in_doubt(&self) -> bool {
+        match self {
+            Self::Status { code, .. } => *code >= 500,
+            Self::Unreachable { .. } => false,
+            Self::Broken { .. } | Self::TimedOut { .. } => true,
+        }
+    }
+
+    /// From an answer's body: a Status, or whatever a proxy on the way sent.
+    pub(super) fn from_answer(code: u16, body: &[u8]) -> Self {
+        let status: Value = serde_json::from_slice(body).unwrap_or_default();
+        let message = match (code, status["message"].as_str()) {
+            (401, _) => "the server did not accept the credentials (401 Unauthorized)".into(),
+            // The server puts the whole patched object ahead of the cause.
+            (_, Some(message)) if message.contains("patch: Invalid value: \"") => {
+                let short = without_dumps(message);
+                match short.split_once(&format!("{REDACTED}\": ")) {
+                    Some((_, cause)) => format!("the patched object is not valid: {cause}"),
+                    None => short,
+                }
+            }
+            (_, Some(message)) if !message.is_empty() => message.to_owned(),
+            _ => match http::StatusCode::from_u16(code) {
+                Ok(code) => format!("the server answered {code}"),
+                Err(_) => format!("the server answered {code}"),
+            },
+        };
+        Self::Status { code, message }
+    }
+
+    pub(super) fn from_transport(server: &str, error: &kube::Error) -> Self {
+        let mut connecting = false;
+        let mut root: &(dyn std::error::Error + 'static) = error;
+        while let Some(source) = root.source() {
+            connecting |= source
+                .downcast_ref::<hyper_util::client::legacy::Error>()
+                .is_some_and(|error| error.is_connect());
+            root = source;
+        }
+        let (server, cause) = (server.to_owned(), root.to_string());
+        match error {
+            kube::Error::Auth(_) => Self::Unreachable {
+                server,
+                cause: "the credentials could not be renewed".into(),
+            },
+            _ if connecting => Self::Unreachable { server, cause },
+            _ => Self::Broken { server, cause },
+        }
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Status { message, .. } => f.write_str(message),
+            Self::Unreachable { server, cause } => write!(f, "cannot reach {server}: {cause}"),
+            Self::Broken { server, cause } => write!(f, "no answer from {server}: {cause}"),
+            Self::TimedOut { server, after } => {
+                write!(f, "no answer from {server} within {after:?}")
+            }
+        }
+    }
+}
+
+impl std::error::Error for ApiError {}

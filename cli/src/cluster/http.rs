@@ -1,0 +1,255 @@
+//! One request: its deadline, the retries that are always safe, warnings and the `-v` log.
+//!
+//! A write is sent again only after a 429, which the server gives before it does any work. What to
+//! do about a write whose answer was lost is the pipeline's decision.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, WARNING};
+use http::{HeaderMap, Method, Response};
+use kube::client::Body;
+use nodestamp_shared::secret_data::Scrubber;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use super::ApiError;
+use super::address::Url;
+use crate::terminal;
+
+/// How often a read is sent when it meets a 5xx or a broken connection.
+const READ_ATTEMPTS: u32 = 4;
+
+pub(super) struct Request<'a> {
+    pub method: Method,
+    pub url: Url,
+    pub accept: &'static str,
+    /// The content type and the bytes.
+    pub body: Option<(&'static str, Bytes)>,
+    /// Set for a write to a Secret, whose values the server's messages may repeat.
+    pub scrubber: Option<&'a Scrubber>,
+}
+
+impl Request<'_> {
+    pub fn get(url: Url) -> Self {
+        Self {
+            method: Method::GET,
+            url,
+            accept: "application/json",
+            body: None,
+            scrubber: None,
+        }
+    }
+
+    fn clean(&self, text: String) -> String {
+        match self.scrubber {
+            Some(scrubber) => scrubber.scrub(&text),
+            None => text,
+        }
+    }
+}
+
+pub(super) struct Http {
+    client: kube::Client,
+    server: String,
+    timeout: Duration,
+    verbose: bool,
+    /// A 429 holds back every request, not only the one that met it.
+    not_before: Cell<Instant>,
+    answered: Cell<bool>,
+    warned: RefCell<HashSet<String>>,
+}
+
+impl Http {
+    pub fn new(client: kube::Client, server: String, timeout: Duration, verbose: bool) -> Self {
+        Self {
+            client,
+            server,
+            timeout,
+            verbose,
+            not_before: Cell::new(Instant::now()),
+            answered: Cell::new(false),
+            warned: RefCell::default(),
+        }
+    }
+
+    /// Whether the server has accepted the credentials of any request so far.
+    pub fn has_answered(&self) -> bool {
+        self.answered.get()
+    }
+
+    /// Sends a request and parses its whole answer, within the request timeout.
+    pub async fn json<T: DeserializeOwned>(&self, request: &Request<'_>) -> Result<T, ApiError> {
+        let deadline = Instant::now() + self.timeout;
+        let mut attempt = 1;
+        loop {
+            let answer = async {
+                let bytes = self
+                    .read(self.open(request, deadline).await?, deadline)
+                    .await?;
+                // serde's message could quote the body.
+                serde_json::from_slice(&bytes).map_err(|_| self.broken("not the expected JSON"))
+            };
+            match answer.await {
+                Err(error)
+                    if request.method == Method::GET
+                        && error.is_in_doubt()
+                        && attempt < READ_ATTEMPTS
+                        && Instant::now() + Duration::from_secs(1) < deadline =>
+                {
+                    sleep(jitter(Duration::from_millis(50 << attempt))).await;
+                    attempt += 1;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    /// Sends a request whose answer is a stream. Only its start has a deadline.
+    pub async fn stream(&self, request: &Request<'_>) -> Result<Body, ApiError> {
+        self.open(request, Instant::now() + self.timeout).await
+    }
+
+    async fn open(&self, request: &Request<'_>, deadline: Instant) -> Result<Body, ApiError> {
+        loop {
+            if self.not_before.get() > Instant::now() {
+                sleep_until(self.not_before.get()).await;
+            }
+            let (head, body) = self.send(request, deadline).await?.into_parts();
+            let code = head.status.as_u16();
+            self.answered.set(self.answered.get() || code != 401);
+            self.show_warnings(request, &head.headers);
+            if head.status.is_success() {
+                return Ok(body);
+            }
+            let body = self.read(body, deadline).await.unwrap_or_default();
+            if code == 429 {
+                let resume = Instant::now() + retry_after(&head.headers);
+                if resume < deadline {
+                    self.not_before.set(resume.max(self.not_before.get()));
+                    continue;
+                }
+            }
+            return Err(match ApiError::from_answer(code, &body) {
+                ApiError::Status { code, message } => ApiError::Status {
+                    code,
+                    message: request.clean(message),
+                },
+                other => other,
+            });
+        }
+    }
+
+    async fn send(
+        &self,
+        request: &Request<'_>,
+        deadline: Instant,
+    ) -> Result<Response<Body>, ApiError> {
+        let builder = http::Request::builder()
+            .method(&request.method)
+            .uri(&request.url.0)
+            .header(ACCEPT, request.accept);
+        let outgoing = match &request.body {
+            Some((content_type, bytes)) => builder
+                .header(CONTENT_TYPE, *content_type)
+                .body(Body::from(bytes.clone())),
+            None => builder.body(Body::empty()),
+        };
+        let outgoing = outgoing.map_err(|error| ApiError::Unreachable {
+            server: self.server.clone(),
+            cause: error.to_string(),
+        })?;
+        let started = Instant::now();
+        let result = self.within(deadline, self.client.send(outgoing)).await;
+        if self.verbose {
+            let outcome = match &result {
+                Ok(response) => response.status().to_string(),
+                Err(_) => "no answer".into(),
+            };
+            terminal::note(format_args!(
+                "{} {}{} {outcome} in {} ms",
+                request.method,
+                self.server,
+                request.url.0,
+                started.elapsed().as_millis()
+            ));
+        }
+        result
+    }
+
+    async fn read(&self, body: Body, deadline: Instant) -> Result<Bytes, ApiError> {
+        self.within(deadline, body.collect_bytes()).await
+    }
+
+    async fn within<T>(
+        &self,
+        deadline: Instant,
+        step: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, ApiError> {
+        match timeout_at(deadline, step).await {
+            Ok(result) => result.map_err(|error| ApiError::from_transport(&self.server, &error)),
+            Err(_) => Err(ApiError::TimedOut {
+                server: self.server.clone(),
+                after: self.timeout,
+            }),
+        }
+    }
+
+    pub fn broken(&self, cause: &str) -> ApiError {
+        ApiError::Broken {
+            server: self.server.clone(),
+            cause: cause.into(),
+        }
+    }
+
+    fn show_warnings(&self, request: &Request<'_>, headers: &HeaderMap) {
+        for header in headers.get_all(WARNING) {
+            let text = request.clean(warning_text(&String::from_utf8_lossy(header.as_bytes())));
+            if self.warned.borrow_mut().insert(text.clone()) {
+                terminal::warn(text);
+            }
+        }
+    }
+}
+
+/// A random time between half of `delay` and all of it.
+pub fn jitter(delay: Duration) -> Duration {
+    delay.mul_f64(0.5 + fastrand::f64() / 2.0)
+}
+
+fn retry_after(headers: &HeaderMap) -> Duration {
+    let seconds = headers
+        .get(RETRY_AFTER)
+        .and_then(|value| value.to_str().ok()?.parse::<u16>().ok());
+    Duration::from_secs(seconds.unwrap_or(1).into()) + jitter(Duration::from_millis(100))
+}
+
+/// The quoted text of `299 - "text"`.
+fn warning_text(header: &str) -> String {
+    let Some((_, quoted)) = header.split_once('"') else {
+        return header.to_owned();
+    };
+    let mut text = String::new();
+    let mut chars = quoted.chars();
+    while let Some(c) = chars.next() {
+        match c {
+            '"' => break,
+            '\\' => text.extend(chars.next()),
+            c => text.push(c),
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_loses_its_code_and_escapes() {
+        let header = r#"299 - "unknown field \"a\\b\"""#;
+        assert_eq!(warning_text(header), r#"unknown field "a\b""#);
+    }
+}

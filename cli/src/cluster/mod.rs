@@ -1,0 +1,200 @@
+//! The API server, as untyped JSON: typed structs would drop the fields that they do not know.
+
+mod address;
+mod config;
+mod discovery;
+mod error;
+mod http;
+mod kind;
+mod watch;
+
+use ::http::Method;
+use anyhow::Result;
+use json_patch::Patch;
+use nodestamp_shared::secret_data::Scrubber;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use self::address::Url;
+pub use self::address::{Filter, Target};
+pub use self::config::ConnectionArgs;
+pub use self::error::ApiError;
+pub use self::http::jitter;
+use self::http::{Http, Request};
+pub use self::kind::Kind;
+
+const PAGE_SIZE: &str = "500";
+
+/// A connection to one cluster.
+pub struct Cluster {
+    http: Http,
+    namespace: String,
+}
+
+/// Whether the server stores a write or only checks it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Commit {
+    Store,
+    DryRun,
+}
+
+impl Cluster {
+    /// Reads the kubeconfig and credentials. Nothing is sent yet.
+    pub fn connect(args: &ConnectionArgs) -> Result<Self> {
+        let config = args.config()?;
+        let namespace = config.default_namespace.clone();
+        let server = config.cluster_url.to_string();
+        let server = server.trim_end_matches('/').to_owned();
+        let client = config::client(config)?;
+        let http = Http::new(client, server, args.request_timeout, args.verbose > 0);
+        Ok(Self { http, namespace })
+    }
+
+    /// From `-n`, or else the context.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// Whether `error` would be the fate of every other request too.
+    pub fn is_down(&self, error: &ApiError) -> bool {
+        !self.http.has_answered() && matches!(error.code(), None | Some(401))
+    }
+
+    /// The object, or `None` if there is none of that name.
+    pub async fn get(&self, target: &Target) -> Result<Option<Value>, ApiError> {
+        match self.http.json(&Request::get(target.url())).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    /// Every matching object, without its `managedFields`.
+    pub async fn list(&self, kind: &Kind, filter: Filter<'_>) -> Result<Vec<Value>, ApiError> {
+        let mut objects = Vec::new();
+        self.for_each(kind, filter, |mut object| {
+            drop_managed_fields(&mut object);
+            objects.push(object);
+        })
+        .await?;
+        Ok(objects)
+    }
+
+    /// Visits every matching object, holding one page at a time. Returns the list's resourceVersion.
+    pub async fn for_each(
+        &self,
+        kind: &Kind,
+        filter: Filter<'_>,
+        mut visit: impl FnMut(Value),
+    ) -> Result<String, ApiError> {
+        #[derive(Deserialize)]
+        struct Page {
+            metadata: Value,
+            items: Option<Vec<Box<serde_json::value::RawValue>>>,
+        }
+
+        let mut next: Option<String> = None;
+        loop {
+            let url = filter.url(kind).query("limit", PAGE_SIZE);
+            let request = Request::get(url.query("continue", next.as_deref()));
+            let page: Page = self.http.json(&request).await?;
+            for item in page.items.unwrap_or_default() {
+                let Ok(Value::Object(mut object)) = serde_json::from_str(item.get()) else {
+                    return Err(self.http.broken("a list item is not an object"));
+                };
+                // Lists of built-in kinds leave these out of their items.
+                object.entry("kind").or_insert(kind.name.as_str().into());
+                object
+                    .entry("apiVersion")
+                    .or_insert(kind.api_version().into());
+                visit(object.into());
+            }
+            let field = |name| page.metadata[name].as_str().unwrap_or_default().to_owned();
+            match field("continue") {
+                token if token.is_empty() => return Ok(field("resourceVersion")),
+                token => next = Some(token),
+            }
+        }
+    }
+
+    /// Sends `patch` as it is. `current` is the object that it was made for.
+    pub async fn patch(
+        &self,
+        target: &Target,
+        current: &Value,
+        patch: &Patch,
+        commit: Commit,
+    ) -> Result<Value, ApiError> {
+        let url = write_url(target.url(), commit);
+        let body = ("application/json-patch+json", &json!(patch));
+        self.write(Method::PATCH, target, url, body, current).await
+    }
+
+    pub async fn create(
+        &self,
+        target: &Target,
+        object: &Value,
+        commit: Commit,
+    ) -> Result<Value, ApiError> {
+        let url = write_url(target.collection_url(), commit);
+        let body = ("application/json", object);
+        self.write(Method::POST, target, url, body, object).await
+    }
+
+    /// Deletes `current` only: a 409 if the object has changed since. Returns what remains of an
+    /// object that finalizers hold back.
+    pub async fn delete(
+        &self,
+        target: &Target,
+        current: &Value,
+        commit: Commit,
+    ) -> Result<Option<Value>, ApiError> {
+        let metadata = &current["metadata"];
+        let options = json!({
+            "preconditions": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]},
+            "dryRun": (commit == Commit::DryRun).then_some(["All"]),
+        });
+        let body = ("application/json", &options);
+        let answer = self
+            .write(Method::DELETE, target, target.url(), body, current)
+            .await?;
+        Ok(Some(answer).filter(|answer| answer["metadata"]["finalizers"][0].is_string()))
+    }
+
+    async fn write(
+        &self,
+        method: Method,
+        target: &Target,
+        url: Url,
+        (content_type, body): (&'static str, &Value),
+        object: &Value,
+    ) -> Result<Value, ApiError> {
+        let scrubber = target.kind.is_secret().then(|| Scrubber::new(object, body));
+        let request = Request {
+            method,
+            body: Some((content_type, body.to_string().into())),
+            scrubber: scrubber.as_ref(),
+            ..Request::get(url)
+        };
+        self.http.json(&request).await
+    }
+}
+
+fn write_url(url: Url, commit: Commit) -> Url {
+    url.query("fieldManager", "nodestamp")
+        .query("fieldValidation", "Strict")
+        .query("dryRun", (commit == Commit::DryRun).then_some("All"))
+}
+
+/// They are often the larger half of an object, and no plan reads them.
+pub fn drop_managed_fields(object: &mut Value) {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.remove("managedFields");
+    }
+}
+
+/// An object's resourceVersion.
+pub fn version_of(object: &Value) -> &str {
+    object["metadata"]["resourceVersion"]
+        .as_str()
+        .unwrap_or_default()
+}

@@ -1,0 +1,52 @@
+//! Reading a FILE argument, which may be `-`, within a limit.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result};
+use nodestamp_shared::{invalid::Invalid, text};
+
+pub fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// How messages name the file.
+pub fn name(path: &Path) -> String {
+    match is_stdin(path) {
+        true => "stdin".into(),
+        false => path.display().to_string(),
+    }
+}
+
+/// The exact bytes. More than `limit` are refused without being read.
+pub fn bytes(path: &Path, limit: usize) -> Result<Vec<u8>> {
+    read(path, limit).with_context(|| name(path))
+}
+
+/// The text, however it was saved: with a byte order mark, as UTF-16 or with CRLF.
+pub fn text(path: &Path, limit: usize) -> Result<String> {
+    text::decode(&bytes(path, limit)?).with_context(|| name(path))
+}
+
+fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Invalid> {
+    static STDIN_TAKEN: AtomicBool = AtomicBool::new(false);
+    let unreadable = |error: io::Error| Invalid::new(error.to_string());
+    let source: Box<dyn Read> = if !is_stdin(path) {
+        Box::new(File::open(path).map_err(unreadable)?)
+    } else if STDIN_TAKEN.swap(true, Ordering::Relaxed) {
+        return Err(Invalid::new("it can be read only once").hint("give `-` for one input only"));
+    } else {
+        Box::new(io::stdin())
+    };
+    let mut bytes = Vec::new();
+    let mut source = source.take(limit as u64 + 1);
+    source.read_to_end(&mut bytes).map_err(unreadable)?;
+    if bytes.len() > limit {
+        return Err(Invalid::new(format!(
+            "larger than the limit of {limit} bytes"
+        )));
+    }
+    Ok(bytes)
+}

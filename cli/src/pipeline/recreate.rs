@@ -1,0 +1,87 @@
+//! Deleting a Secret and creating another in its place, without ending up with neither.
+
+use std::time::Duration;
+
+use nodestamp_shared::{edit::map_of, invalid::Invalid, secret_data::SecretEdit};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::Pipeline;
+use super::attempt::SendError;
+use crate::cluster::{ApiError, Commit, Target, jitter};
+
+/// How long to go on trying while the Secret is gone and the server does not answer.
+const PERSISTENCE: Duration = Duration::from_secs(30);
+
+impl Pipeline<'_> {
+    pub(super) async fn recreate(
+        &self,
+        target: &Target,
+        old: &Value,
+        new: &Value,
+        commit: Commit,
+    ) -> Result<Value, SendError> {
+        let cluster = &self.cluster;
+        // The server finds the name taken only after validation and admission have passed.
+        match cluster.create(target, new, Commit::DryRun).await {
+            Err(error) if error.code() != Some(409) => return Err(error.into()),
+            _ => {}
+        }
+        if let Err(error) = cluster.delete(target, old, commit).await {
+            let lost = error.is_in_doubt() && commit == Commit::Store;
+            let still_there = || async { matches!(cluster.get(target).await, Ok(Some(_))) };
+            if !lost || still_there().await {
+                return Err(error.into());
+            }
+        }
+        if commit == Commit::DryRun {
+            return Ok(new.clone());
+        }
+        let error = match self.create_persistently(target, new).await {
+            Ok(stored) => return Ok(stored),
+            Err(error) => error,
+        };
+        let failure = format!("cannot create the new Secret: {error}");
+        let restored = self
+            .create_persistently(target, &SecretEdit::recreatable(old))
+            .await;
+        Err(SendError::Final(match restored {
+            Ok(_) => Invalid::new(format!("{failure}; the old one was put back")),
+            Err(error) if error.code() == Some(409) => {
+                Invalid::new(format!("{failure}; another Secret has the name now"))
+            }
+            Err(error) => Invalid::new(format!(
+                "{failure}; the old one is deleted and could not be put back: {error}"
+            ))
+            .hint("create it again with all of its keys"),
+        }))
+    }
+
+    async fn create_persistently(
+        &self,
+        target: &Target,
+        object: &Value,
+    ) -> Result<Value, ApiError> {
+        let deadline = Instant::now() + PERSISTENCE;
+        let mut server_errors = 0;
+        loop {
+            let error = match self.cluster.create(target, object, Commit::Store).await {
+                Ok(stored) => return Ok(stored),
+                Err(error) => error,
+            };
+            // An earlier attempt, whose answer was lost, may have created it.
+            if let Ok(Some(stored)) = self.cluster.get(target).await
+                && stored["type"] == object["type"]
+                && map_of(&stored["data"]) == map_of(&object["data"])
+            {
+                return Ok(stored);
+            }
+            server_errors += u32::from(error.code().is_some());
+            let passing = matches!(error.code(), None | Some(429 | 500..));
+            if !passing || server_errors >= 3 || Instant::now() > deadline {
+                return Err(error);
+            }
+            sleep(jitter(Duration::from_millis(500))).await;
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What the binary does without a cluster.
+#![cfg(test)]
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::{env, fs};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_nodestamp");
+
+fn run(program: impl AsRef<Path>, args: &[&str]) -> Output {
+    let mut command = Command::new(program.as_ref());
+    command.env_clear().env("KUBECONFIG", "/no/such/kubeconfig");
+    command.args(args).output().unwrap()
+}
+
+fn stdout(program: impl AsRef<Path>, args: &[&str]) -> String {
+    let output = run(program, args);
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_reference_is_up_to_date() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/cli-reference.md");
+    let reference = nodestamp::manual::reference();
+    if env::var_os("UPDATE").is_some_and(|value| value == "1") {
+        fs::write(&path, &reference).unwrap();
+    }
+    assert!(
+        fs::read_to_string(&path).unwrap() == reference,
+        "docs/cli-reference.md is stale: run this test with UPDATE=1"
+    );
+}
+
+#[test]
+fn help_has_examples() {
+    for command in [&["taint"][..], &["label"], &["patch"], &["secret", "apply"]] {
+        let help = stdout(BINARY, &[command, &["--help"]].concat());
+        let example = format!("Examples:\n  nodestamp {} ", command.join(" "));
+        assert!(help.contains(&example), "{help}");
+    }
+}
+
+#[test]
+fn each_shell_gets_a_script_that_knows_the_flags() {
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        assert!(
+            stdout(BINARY, &["completion", shell]).contains("max-evictions"),
+            "{shell}"
+        );
+    }
+}
+
+#[test]
+fn the_man_page_covers_nested_commands() {
+    let page = stdout(BINARY, &["man"]);
+    assert!(page.contains(".TH nodestamp 1"), "{page}");
+    assert!(page.contains(".SH \"NODESTAMP SECRET APPLY\""), "{page}");
+}
+
+#[cfg(unix)]
+#[test]
+fn under_its_plugin_name_it_calls_itself_kubectl_nodestamp() {
+    let link = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("kubectl-nodestamp");
+    let _ = fs::remove_file(&link);
+    std::os::unix::fs::symlink(BINARY, &link).unwrap();
+    assert!(stdout(&link, &["--help"]).contains("Usage: kubectl nodestamp"));
+}
+
+#[test]
+fn without_a_kubeconfig_it_says_so_and_still_prints_json() {
+    let output = run(BINARY, &["taint", "n1", "a:NoSchedule", "-o", "json"]);
+    assert_eq!(output.status.code(), Some(2));
+    let document: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let error = "no kubeconfig found";
+    let expected =
+        serde_json::json!({"changed": false, "dryRun": false, "items": [], "error": error});
+    assert_eq!(document, expected);
+}
