@@ -29,7 +29,7 @@ manifests:
 
 image:
 	@test "$$(uname -s)" = Linux || { echo "error: the image holds a Linux binary; build it on Linux" >&2; exit 1; }
-	cargo rustc --release --locked --bin nodestamp-webhook -- -C target-feature=+crt-static
+	cargo rustc --release --locked -p nodestamp-webhook --bin nodestamp-webhook -- -C target-feature=+crt-static
 	deploy/image/build $(TARGET_DIR)/release/nodestamp-webhook $(IMAGE)
 
 dist:
