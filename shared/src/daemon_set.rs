@@ -49,7 +49,8 @@ impl Expression {
 
 impl Placement {
     pub fn of(pod_spec: &Value) -> Self {
-        let required = &pod_spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let required =
+            &pod_spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
         Self {
             node_selector: Map::deserialize(&pod_spec["nodeSelector"]).unwrap_or_default(),
             terms: Vec::deserialize(&required["nodeSelectorTerms"]).ok(),
@@ -61,20 +62,40 @@ impl Placement {
     pub fn selects(&self, name: &str, labels: &Map) -> bool {
         let holds = |term: &Term| {
             *term != Term::default()
-                && term.match_expressions.iter().all(|part| part.holds(labels.get(&part.key).map(String::as_str)))
-                && term.match_fields.iter().all(|part| part.holds((part.key == "metadata.name").then_some(name)))
+                && term
+                    .match_expressions
+                    .iter()
+                    .all(|part| part.holds(labels.get(&part.key).map(String::as_str)))
+                && term
+                    .match_fields
+                    .iter()
+                    .all(|part| part.holds((part.key == "metadata.name").then_some(name)))
         };
-        self.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.terms.as_ref().is_none_or(|terms| terms.iter().any(holds))
+        self.node_selector
+            .iter()
+            .all(|(key, value)| labels.get(key) == Some(value))
+            && self
+                .terms
+                .as_ref()
+                .is_none_or(|terms| terms.iter().any(holds))
     }
 }
 
 /// Why the DaemonSet can never open this gate on this node. `placement` is `None` if it does not exist.
-pub fn gate_problem(name: &DaemonSetName, placement: Option<&Placement>, node: &Node, gate: &Taint) -> Option<String> {
+pub fn gate_problem(
+    name: &DaemonSetName,
+    placement: Option<&Placement>,
+    node: &Node,
+    gate: &Taint,
+) -> Option<String> {
     let problem = match placement {
         None => "does not exist".to_owned(),
-        Some(placement) if !placement.selects(&node.name, &node.labels) => "is not meant for this node".to_owned(),
-        Some(placement) if !eviction::tolerates(&placement.tolerations, gate) => format!("does not tolerate {gate}"),
+        Some(placement) if !placement.selects(&node.name, &node.labels) => {
+            "is not meant for this node".to_owned()
+        }
+        Some(placement) if !eviction::tolerates(&placement.tolerations, gate) => {
+            format!("does not tolerate {gate}")
+        }
         Some(_) => return None,
     };
     Some(format!("the DaemonSet {name} {problem}"))
@@ -83,9 +104,18 @@ pub fn gate_problem(name: &DaemonSetName, placement: Option<&Placement>, node: &
 /// The selector of a DaemonSet's pods, from its `spec.selector`.
 pub fn pod_selector(selector: &Value) -> Option<Selector> {
     let term = Term::deserialize(selector).ok()?;
-    let labels = term.match_labels.into_iter().map(|(key, value)| Requirement::new(&key, Test::In(vec![value])).ok());
-    let expressions = term.match_expressions.iter().map(|part| Requirement::new(&part.key, part.test()?).ok());
-    labels.chain(expressions).collect::<Option<_>>().map(Selector)
+    let labels = term
+        .match_labels
+        .into_iter()
+        .map(|(key, value)| Requirement::new(&key, Test::In(vec![value])).ok());
+    let expressions = term
+        .match_expressions
+        .iter()
+        .map(|part| Requirement::new(&part.key, part.test()?).ok());
+    labels
+        .chain(expressions)
+        .collect::<Option<_>>()
+        .map(Selector)
 }
 
 /// Deserialises from a Pod, keeping what a gate reads.
@@ -125,11 +155,23 @@ struct PodStatus {
 }
 
 impl Pod {
-    /// The names of its DaemonSet and of its node, if it is such a pod, Ready and not on its way out.
-    pub fn ready_for(&self) -> Option<(&str, &str)> {
-        let owner = self.metadata.owner_references.iter().find(|owner| owner.controller && owner.kind == "DaemonSet")?;
-        let ready = self.status.conditions.iter().any(|found| &*found.kind == "Ready" && &*found.status == "True");
-        (ready && self.metadata.deletion_timestamp.is_none()).then_some((&owner.name, &self.spec.node_name))
+    /// The name of its node; empty until it has one.
+    pub fn node(&self) -> &str {
+        &self.spec.node_name
+    }
+
+    /// Whether the DaemonSet of this name controls it, and it is Ready and not on its way out.
+    pub fn is_ready_pod_of(&self, daemon_set: &str) -> bool {
+        let controls = |owner: &Owner| {
+            owner.controller && owner.kind == "DaemonSet" && owner.name == daemon_set
+        };
+        self.metadata.owner_references.iter().any(controls)
+            && self.metadata.deletion_timestamp.is_none()
+            && self
+                .status
+                .conditions
+                .iter()
+                .any(|found| &*found.kind == "Ready" && &*found.status == "True")
     }
 }
 
@@ -149,8 +191,12 @@ mod tests {
                 {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["special"]}]},
             ]}}},
         }));
-        let selects = |name, labels: Value| placement.selects(name, &Map::deserialize(labels).unwrap());
-        assert!(selects("a", json!({"os": "linux", "gpu": ""})) && selects("special", json!({"os": "linux"})));
+        let selects =
+            |name, labels: Value| placement.selects(name, &Map::deserialize(labels).unwrap());
+        assert!(
+            selects("a", json!({"os": "linux", "gpu": ""}))
+                && selects("special", json!({"os": "linux"}))
+        );
         assert!(!selects("a", json!({"os": "linux"})) && !selects("special", json!({"gpu": ""})));
     }
 }

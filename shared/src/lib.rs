@@ -4,6 +4,7 @@
 //! CLI all call this crate, and none keeps a copy of a rule.
 
 pub mod admission;
+pub mod daemon_set;
 mod draft;
 pub mod duration;
 pub mod edit;

@@ -1,0 +1,236 @@
+//! Prometheus metrics. Label values are fixed words and the names of the policy's rules.
+
+use std::time::Duration;
+
+use nodestamp_shared::{admission::Kind, plan::Change, policy::Policy, status::Counts};
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+type Words<const N: usize> = [(&'static str, &'static str); N];
+type Names<const N: usize> = [(&'static str, String); N];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Endpoint {
+    Mutate,
+    Validate,
+}
+
+impl Endpoint {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Mutate => "mutate",
+            Self::Validate => "validate",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Unchanged,
+    Patched,
+    Allowed,
+    Denied,
+    Malformed,
+    /// Past a limit.
+    Refused,
+}
+
+impl Outcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unchanged => "unchanged",
+            Self::Patched => "patched",
+            Self::Allowed => "allowed",
+            Self::Denied => "denied",
+            Self::Malformed => "malformed",
+            Self::Refused => "refused",
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Author {
+    Admission,
+    Reconciler,
+}
+
+#[derive(Clone, Copy)]
+pub enum Write {
+    Written,
+    Conflict,
+    Failed,
+}
+
+pub struct Metrics {
+    registry: Registry,
+    reviews: Family<Words<3>, Counter>,
+    review_duration: Family<Words<1>, Histogram, fn() -> Histogram>,
+    changes: Family<Names<2>, Counter>,
+    audit_findings: Family<Names<1>, Counter>,
+    node_writes: Family<Words<1>, Counter>,
+    nodes: Family<Words<1>, Gauge>,
+    pub hold: Gauge,
+    pub oldest_gate: Gauge,
+    pub leader: Gauge,
+    pub policy_loaded: Gauge,
+    pub policy_current: Gauge,
+    pub paused: Gauge,
+    pub certificate_expiry: Gauge,
+}
+
+impl Metrics {
+    pub fn new() -> Self {
+        let mut registry = Registry::with_prefix("nodestamp");
+        macro_rules! metric {
+            ($name:literal, $help:literal) => {
+                metric!($name, $help, Default::default())
+            };
+            ($name:literal, $help:literal, $metric:expr) => {
+                register(&mut registry, $name, $help, $metric)
+            };
+        }
+        let latency: fn() -> Histogram = || Histogram::new(exponential_buckets(25e-6, 4.0, 10));
+        let metrics = Self {
+            reviews: metric!("reviews", "Admission reviews answered"),
+            review_duration: metric!(
+                "review_duration_seconds",
+                "Time from a review's headers to its answer",
+                Family::new_with_constructor(latency)
+            ),
+            changes: metric!("changes", "Labels, taints and annotations changed"),
+            audit_findings: metric!(
+                "audit_findings",
+                "Things that a rule in audit would have done"
+            ),
+            node_writes: metric!("node_writes", "Patches sent by the reconciler"),
+            nodes: metric!("nodes", "Nodes by state, on the leader"),
+            hold: metric!("hold", "1 while disruptive changes are held"),
+            oldest_gate: metric!(
+                "oldest_gate_seconds",
+                "How long the longest-waiting node has been at a gate"
+            ),
+            leader: metric!("leader", "1 on the replica that reconciles"),
+            policy_loaded: metric!("policy_loaded", "1 while a good policy is in force"),
+            policy_current: metric!(
+                "policy_current",
+                "1 while the policy in force is the stored one"
+            ),
+            paused: metric!("paused", "1 while the policy is paused"),
+            certificate_expiry: metric!(
+                "certificate_expiry_timestamp_seconds",
+                "When the serving certificate expires"
+            ),
+            registry,
+        };
+        metrics.clear_fleet();
+        metrics
+    }
+
+    pub fn reviewed(&self, endpoint: Endpoint, kind: Kind, outcome: Outcome, took: Duration) {
+        let kind = match kind {
+            Kind::Node => "node",
+            Kind::Secret => "secret",
+            Kind::ConfigMap => "policy",
+            Kind::Other => "other",
+        };
+        let endpoint = ("endpoint", endpoint.as_str());
+        self.reviews
+            .get_or_create(&[endpoint, ("kind", kind), ("outcome", outcome.as_str())])
+            .inc();
+        self.review_duration
+            .get_or_create(&[endpoint])
+            .observe(took.as_secs_f64());
+    }
+
+    pub fn changed(&self, policy: &Policy, changes: &[Change], by: Author) {
+        let by = match by {
+            Author::Admission => "admission",
+            Author::Reconciler => "reconciler",
+        };
+        for rule in changes.iter().filter_map(|change| change.rule.as_deref()) {
+            self.changes
+                .get_or_create(&[rule_label(policy, rule), ("by", by.to_owned())])
+                .inc();
+        }
+    }
+
+    pub fn found(&self, policy: &Policy, rule: &str) {
+        self.audit_findings
+            .get_or_create(&[rule_label(policy, rule)])
+            .inc();
+    }
+
+    pub fn wrote(&self, write: Write) {
+        let outcome = match write {
+            Write::Written => "written",
+            Write::Conflict => "conflict",
+            Write::Failed => "failed",
+        };
+        self.node_writes
+            .get_or_create(&[("outcome", outcome)])
+            .inc();
+    }
+
+    pub fn set_nodes(&self, counts: Counts) {
+        let Counts {
+            in_line,
+            waiting,
+            held,
+            failing,
+        } = counts;
+        for (state, count) in [
+            ("in_line", in_line),
+            ("waiting", waiting),
+            ("held", held),
+            ("failing", failing),
+        ] {
+            self.nodes
+                .get_or_create(&[("state", state)])
+                .set(count.try_into().unwrap_or(i64::MAX));
+        }
+    }
+
+    /// A follower knows nothing of the nodes.
+    pub fn clear_fleet(&self) {
+        self.set_nodes(Counts::default());
+        self.hold.set(0);
+        self.oldest_gate.set(0);
+    }
+
+    pub fn encode(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)
+            .expect("writing to a String cannot fail");
+        text
+    }
+}
+
+fn register<M: prometheus_client::registry::Metric + Clone>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    metric: M,
+) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// A clean-up takes its rule's name from the node's record, where anything can stand.
+fn rule_label(policy: &Policy, rule: &str) -> (&'static str, String) {
+    (
+        "rule",
+        if policy.has_rule(rule) {
+            rule
+        } else {
+            "(removed)"
+        }
+        .to_owned(),
+    )
+}

@@ -1,0 +1,194 @@
+//! Follows the DaemonSets that gates wait for, and only their pods.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use futures::{StreamExt, stream::BoxStream};
+use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Pod};
+use kube::{
+    Api, Client, ResourceExt,
+    runtime::watcher::{self, Event},
+};
+use nodestamp_shared::{
+    daemon_set::{self, Placement},
+    gate::DaemonSetName,
+    policy::Policy,
+};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::cluster::{self, Thin};
+
+type WatchedPod = Thin<Pod, daemon_set::Pod>;
+
+pub enum News {
+    /// `None` if the DaemonSet does not exist.
+    Placement(Option<Placement>),
+    /// All the nodes on which it has a Ready pod.
+    ReadyOn(HashSet<String>),
+    Node {
+        name: String,
+        ready: bool,
+    },
+}
+
+#[derive(Default)]
+struct Known {
+    placement: Option<Placement>,
+    ready_on: Option<HashSet<String>>,
+}
+
+/// What the watches have told so far.
+#[derive(Default)]
+pub struct DaemonSets(BTreeMap<DaemonSetName, Known>);
+
+impl DaemonSets {
+    pub fn pod_ready(&self, name: &DaemonSetName, node: &str) -> Option<bool> {
+        Some(self.0.get(name)?.ready_on.as_ref()?.contains(node))
+    }
+
+    /// `None` while it is not known whether the DaemonSet exists.
+    pub fn placement(&self, name: &DaemonSetName) -> Option<Option<&Placement>> {
+        self.0.get(name).map(|known| known.placement.as_ref())
+    }
+
+    pub fn keep_only(&mut self, policy: &Policy) {
+        let needed = policy.daemon_sets();
+        self.0.retain(|name, _| needed.contains(name));
+    }
+
+    /// Gives the node that the news is about, if it is about only one.
+    pub fn apply(&mut self, name: &DaemonSetName, news: News) -> Option<String> {
+        let known = self.0.entry(name.clone()).or_default();
+        match news {
+            News::Placement(placement) => known.placement = placement,
+            News::ReadyOn(nodes) => known.ready_on = Some(nodes),
+            News::Node { name, ready } => {
+                let nodes = known.ready_on.as_mut()?;
+                if ready {
+                    nodes.insert(name.clone())
+                } else {
+                    nodes.remove(&name)
+                };
+                return Some(name);
+            }
+        }
+        None
+    }
+}
+
+/// One task for each DaemonSet, with the news that it has sent.
+pub struct Watches {
+    client: Client,
+    running: BTreeMap<DaemonSetName, (mpsc::Receiver<News>, AbortOnDropHandle<Option<()>>)>,
+}
+
+impl Watches {
+    pub fn new(client: Client) -> Self {
+        Self {
+            client,
+            running: BTreeMap::new(),
+        }
+    }
+
+    pub fn follow(&mut self, policy: &Policy) {
+        let needed = policy.daemon_sets();
+        self.running.retain(|name, _| needed.contains(name));
+        for name in needed {
+            self.running.entry(name.clone()).or_insert_with(|| {
+                let (sender, receiver) = mpsc::channel(64);
+                (
+                    receiver,
+                    AbortOnDropHandle::new(tokio::spawn(follow(
+                        self.client.clone(),
+                        name.clone(),
+                        sender,
+                    ))),
+                )
+            });
+        }
+    }
+
+    pub async fn next(&mut self) -> (DaemonSetName, News) {
+        std::future::poll_fn(|context| {
+            let news = self.running.iter_mut().find_map(|(name, (receiver, _))| {
+                match receiver.poll_recv(context) {
+                    std::task::Poll::Ready(Some(news)) => Some((name.clone(), news)),
+                    _ => None,
+                }
+            });
+            news.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
+        })
+        .await
+    }
+}
+
+/// Ends when no one listens any more.
+async fn follow(client: Client, name: DaemonSetName, news: mpsc::Sender<News>) -> Option<()> {
+    let mut versions = cluster::watch_one(
+        Api::<Thin<DaemonSet, Value>>::namespaced(client.clone(), &name.namespace),
+        &name.name,
+    );
+    let mut pods: BoxStream<Event<WatchedPod>> = futures::stream::pending().boxed();
+    let mut ready = ReadyPods::default();
+    let (mut placement, mut selector) = (None, None);
+    loop {
+        tokio::select! {
+            version = versions.next() => {
+                let spec = version?.map(|mut version| version.value["spec"].take());
+                let new = spec.as_ref().map(|spec| Placement::of(&spec["template"]["spec"]));
+                // Its status changes with every pod.
+                if placement.replace(new.clone()).as_ref() != Some(&new) {
+                    news.send(News::Placement(new)).await.ok()?;
+                }
+                let new = spec.and_then(|spec| daemon_set::pod_selector(&spec["selector"]));
+                if selector.replace(new.clone()).as_ref() == Some(&new) {
+                    continue;
+                }
+                pods = futures::stream::pending().boxed();
+                match new {
+                    Some(selector) => {
+                        let config = watcher::Config::default().labels(&selector.to_string());
+                        pods = cluster::watch(Api::namespaced(client.clone(), &name.namespace), config).boxed();
+                    }
+                    None => news.send(News::ReadyOn(HashSet::new())).await.ok()?,
+                }
+            }
+            event = pods.next() => {
+                if let Some(item) = ready.apply(&name.name, event?) {
+                    news.send(item).await.ok()?;
+                }
+            }
+        }
+    }
+}
+
+/// The names of the Ready pods, by node. During a surge a node has two.
+#[derive(Default)]
+struct ReadyPods(HashMap<String, Vec<String>>);
+
+impl ReadyPods {
+    fn apply(&mut self, daemon_set: &str, event: Event<WatchedPod>) -> Option<News> {
+        let (pod, exists, listing) = match event {
+            Event::Init => {
+                self.0.clear();
+                return None;
+            }
+            Event::InitDone => return Some(News::ReadyOn(self.0.keys().cloned().collect())),
+            Event::InitApply(pod) => (pod, true, true),
+            Event::Apply(pod) => (pod, true, false),
+            Event::Delete(pod) => (pod, false, false),
+        };
+        let (name, node) = (pod.name_any(), pod.value.node());
+        let mut pods = self.0.remove(node).unwrap_or_default();
+        let was_ready = !pods.is_empty();
+        pods.retain(|other| *other != name);
+        pods.extend((exists && pod.value.is_ready_pod_of(daemon_set)).then_some(name));
+        let ready = !pods.is_empty();
+        self.0.extend(ready.then(|| (node.to_owned(), pods)));
+        (ready != was_ready && !listing).then(|| News::Node {
+            name: node.to_owned(),
+            ready,
+        })
+    }
+}

@@ -1,0 +1,141 @@
+//! Leaves an Event on a node for each write, naming the rules.
+//!
+//! kube's recorder folds repeats and keeps the first message, which would hide later changes.
+
+use std::{collections::VecDeque, time::Duration};
+
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::{Event, EventSource, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
+use kube::{
+    Api, Client,
+    api::{ObjectMeta, PostParams},
+};
+use nodestamp_shared::{node::Node, plan::Change, text::shorten};
+use tracing::warn;
+
+use crate::{
+    cluster::{MANAGER, call, status_of},
+    logging::cause,
+};
+
+/// Twice the nodes of the largest cluster that Kubernetes supports.
+const MAX_QUEUED: usize = 10_000;
+const CONCURRENCY: usize = 4;
+const ATTEMPTS: u32 = 3;
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+struct Note {
+    node: String,
+    uid: String,
+    message: String,
+    at: Timestamp,
+}
+
+pub struct Events {
+    api: Api<Event>,
+    identity: String,
+    queue: VecDeque<Note>,
+    sending: FuturesUnordered<BoxFuture<'static, ()>>,
+}
+
+impl Events {
+    pub fn new(client: Client, identity: &str) -> Self {
+        // Events about cluster-scoped objects belong in `default`.
+        let api = Api::namespaced(client, "default");
+        Self {
+            api,
+            identity: identity.to_owned(),
+            queue: VecDeque::new(),
+            sending: FuturesUnordered::new(),
+        }
+    }
+
+    pub fn changed(&mut self, node: &Node, changes: &[Change]) {
+        let lines: Vec<_> = changes
+            .iter()
+            .filter_map(|change| Some(format!("rule {}: {change}", change.rule.as_ref()?)))
+            .collect();
+        if self.queue.len() >= MAX_QUEUED {
+            warn!(node = node.name, "too many Events wait; dropping one");
+        } else if !lines.is_empty() {
+            let message = shorten(lines.join("; "), MAX_MESSAGE_BYTES);
+            self.queue.push_back(Note {
+                node: node.name.clone(),
+                uid: node.uid.clone(),
+                message,
+                at: Timestamp::now(),
+            });
+        }
+    }
+
+    /// Returns when one more Event is dealt with. While the reconciler is `busy`, the nodes come
+    /// first and Events wait, for as long as there is room.
+    pub async fn deliver(&mut self, busy: bool) {
+        while self.sending.len() < CONCURRENCY
+            && (!busy || self.queue.len() > MAX_QUEUED / 2)
+            && let Some(note) = self.queue.pop_front()
+        {
+            self.sending
+                .push(create(self.api.clone(), self.event(note)).boxed());
+        }
+        if self.sending.next().await.is_none() {
+            std::future::pending().await
+        }
+    }
+
+    fn event(&self, note: Note) -> Event {
+        let prefix = note
+            .node
+            .get(..200)
+            .unwrap_or(&note.node)
+            .trim_end_matches(['.', '-']);
+        Event {
+            // A fixed name makes a second attempt safe.
+            metadata: ObjectMeta {
+                name: Some(format!("{prefix}.{:x}", note.at.as_nanosecond())),
+                ..ObjectMeta::default()
+            },
+            involved_object: ObjectReference {
+                api_version: Some("v1".to_owned()),
+                kind: Some("Node".to_owned()),
+                name: Some(note.node),
+                uid: Some(note.uid),
+                ..ObjectReference::default()
+            },
+            type_: Some("Normal".to_owned()),
+            reason: Some("Stamped".to_owned()),
+            message: Some(note.message),
+            source: Some(EventSource {
+                component: Some(MANAGER.to_owned()),
+                host: None,
+            }),
+            reporting_component: Some(MANAGER.to_owned()),
+            reporting_instance: Some(self.identity.clone()),
+            first_timestamp: Some(Time(note.at)),
+            last_timestamp: Some(Time(note.at)),
+            count: Some(1),
+            ..Event::default()
+        }
+    }
+}
+
+async fn create(api: Api<Event>, event: Event) {
+    for attempt in 1..=ATTEMPTS {
+        let Err(error) = call(api.create(&PostParams::default(), &event)).await else {
+            return;
+        };
+        match status_of(&error) {
+            Some(409) => return,
+            None | Some(500..) if attempt < ATTEMPTS => {
+                tokio::time::sleep(Duration::from_secs(1) * attempt).await
+            }
+            _ => {
+                return warn!(node = event.involved_object.name, error = %cause(&error), "cannot create an Event");
+            }
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Spaces out the changes that evict.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+pub struct Pace {
+    since: Instant,
+    /// How many intervals to wait from then.
+    intervals: u32,
+    /// The node whose evicting write is under way.
+    under_way: Option<String>,
+    pub last_eviction: Option<Timestamp>,
+}
+
+impl Pace {
+    /// The last leader may have evicted a moment ago, so a term starts with a whole interval.
+    pub fn new(now: Instant) -> Self {
+        Self {
+            since: now,
+            intervals: 1,
+            under_way: None,
+            last_eviction: None,
+        }
+    }
+
+    /// When the next one may start; unknown while one is under way.
+    pub fn next(&self, interval: Duration) -> Option<Instant> {
+        self.under_way
+            .is_none()
+            .then(|| self.since + interval * self.intervals)
+    }
+
+    pub fn start(&mut self, node: &str) {
+        self.under_way = Some(node.to_owned());
+    }
+
+    /// The interval runs from the answer, because the write can have landed as late as that.
+    pub fn finish(&mut self, may_have_evicted: bool, now: Instant) {
+        self.under_way = None;
+        if may_have_evicted {
+            self.restart(1, now);
+        }
+    }
+
+    /// If it was not ours, `policy sync` is going at the same pace. Waiting longer than it does
+    /// leaves the rest to it, where taking turns would double the pace.
+    pub fn saw_eviction(&mut self, node: &str, now: Instant) {
+        self.restart(
+            if self.under_way.as_deref() == Some(node) {
+                1
+            } else {
+                2
+            },
+            now,
+        );
+    }
+
+    fn restart(&mut self, intervals: u32, now: Instant) {
+        (self.since, self.intervals, self.last_eviction) = (now, intervals, Some(Timestamp::now()));
+    }
+}
