@@ -18,8 +18,8 @@ use crate::report::{Item, Status};
 /// How long one object may go on meeting conflicts.
 const RETRY_DEADLINE: Duration = Duration::from_secs(120);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
-/// How often a write is sent when it meets a 5xx or a broken connection.
-const DOUBTFUL_ATTEMPTS: u32 = 5;
+/// How often a write is sent when it fails for another cause than being stale.
+const MAX_FAILURES: u32 = 5;
 
 /// The end of a job that was sent.
 enum Ending {
@@ -75,7 +75,7 @@ impl Pipeline<'_> {
         let mut backoff = Duration::from_millis(10);
         // Whether a write for this very version may have been applied, or may still be.
         let mut doubt = false;
-        let mut doubtful_attempts = 0;
+        let mut failures = 0;
         while let Some(step) = job.pending() {
             if !step
                 .evicting_taints()
@@ -92,7 +92,7 @@ impl Pipeline<'_> {
                 Err(SendError::Final(problem)) => return Err(problem),
                 Err(SendError::Api(error)) => error,
             };
-            doubtful_attempts += u32::from(error.is_in_doubt());
+            failures += u32::from(error.is_in_doubt());
             doubt |= error.is_in_doubt() && !self.args.is_dry_run();
             let give_up = |cause: &dyn std::fmt::Display| match doubt {
                 true => in_doubt(cause),
@@ -103,10 +103,8 @@ impl Pipeline<'_> {
             if !may_be_stale && !error.is_in_doubt() {
                 return Err(give_up(&error));
             }
-            if !matches!(error.code(), Some(404 | 422)) {
-                let _ = timeout(jitter(backoff), interrupt::after(1)).await;
-                backoff = (backoff * 2).min(MAX_BACKOFF);
-            }
+            let _ = timeout(jitter(backoff), interrupt::after(1)).await;
+            backoff = (backoff * 2).min(MAX_BACKOFF);
             let now = job.selection.read_one(&self.cluster, &job.target).await;
             let now = now.map_err(|_| give_up(&error))?;
             if now.as_ref().map(version_of) != job.object.as_ref().map(version_of) {
@@ -124,9 +122,12 @@ impl Pipeline<'_> {
                 (job.step, job.object) = (job.plan(now.as_ref()), now);
             } else if matches!(error.code(), Some(404 | 422)) {
                 return Err(Invalid::new(error.to_string()));
+            } else if error.code() == Some(409) {
+                // Not about this object's version: a quota's, perhaps, or one that will never end.
+                failures += 1;
             }
-            let exhausted = doubtful_attempts >= DOUBTFUL_ATTEMPTS
-                || matches!(error, ApiError::TimedOut { .. } if doubtful_attempts > 1)
+            let exhausted = failures >= MAX_FAILURES
+                || matches!(error, ApiError::TimedOut { .. } if failures > 1)
                 || Instant::now() > deadline
                 || interrupt::is_requested();
             if exhausted && job.pending().is_some() {
@@ -164,13 +165,20 @@ impl Pipeline<'_> {
 
 fn settle_doubt(job: &Job<'_>, step: &Step, now: Option<&Value>) -> Doubt {
     match (&job.object, now) {
-        (_, None) if step.write == Write::Delete => Doubt::Applied,
+        // One that has been created again since is not the one to delete.
+        (Some(before), _) if step.write == Write::Delete && now.map(uid) != Some(uid(before)) => {
+            Doubt::Applied
+        }
         (_, None) => Doubt::Replan,
         (before, Some(now)) => {
             let before = before.as_ref().unwrap_or(&Value::Null);
             job.planner.settle_doubt(before, step, now)
         }
     }
+}
+
+fn uid(object: &Value) -> &Value {
+    &object["metadata"]["uid"]
 }
 
 fn in_doubt(cause: impl std::fmt::Display) -> Invalid {

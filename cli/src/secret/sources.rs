@@ -98,8 +98,13 @@ impl SourceFile {
             // It may be listed twice, or be a link to a file that has just been deleted.
             Err(_) if !self.path.exists() && !self.path.is_symlink() => Ok(()),
             _ => {
+                let remark = if self.path.is_symlink() {
+                    ", a link; what it pointed to stays"
+                } else {
+                    ""
+                };
                 fs::remove_file(&self.path).map_err(|error| failure(&error))?;
-                terminal::note(format_args!("deleted {}", self.path.display()));
+                terminal::note(format_args!("deleted {}{remark}", self.path.display()));
                 Ok(())
             }
         }
@@ -272,7 +277,10 @@ impl Sources {
     fn read(&mut self, path: &Path, limit: usize) -> Result<SecretValue> {
         let content = SecretValue::from(input::bytes(path, limit)?);
         // `/dev/stdin` is a link to a regular file when the shell redirects one.
-        if !input::is_stdin(path) && path.is_file() && !path.starts_with("/dev") {
+        let is_descriptor = ["/dev/stdin", "/dev/fd", "/proc"]
+            .iter()
+            .any(|root| path.starts_with(root));
+        if !input::is_stdin(path) && path.is_file() && !is_descriptor {
             self.files.push(SourceFile {
                 path: path.to_owned(),
                 content: content.clone(),

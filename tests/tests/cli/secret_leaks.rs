@@ -1,0 +1,216 @@
+//! A canary value goes through every Secret command, format and failure, and must show in none.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use nodestamp_shared::last_applied::ANNOTATION;
+use nodestamp_tests::{Output, fixtures, scratch_file};
+use serde_json::json;
+
+use crate::stage::{Space, admin};
+
+const OLD: &str = "canary-xq7-stored";
+const NEW: &str = "canary-xq7-written";
+
+fn assert_no_canary(output: &Output) {
+    let printed = format!("{}{}", output.stdout, output.stderr);
+    // Both values start with these nine bytes, and so with their base64.
+    for form in ["canary-xq".to_owned(), BASE64_STANDARD.encode("canary-xq")] {
+        assert!(!printed.contains(&form), "{output:?}");
+    }
+}
+
+fn store_canary(space: &Space, name: &str, immutable: bool) {
+    let mut secret = fixtures::secret(name, &[("a", OLD)]);
+    secret["immutable"] = immutable.into();
+    secret["metadata"]["annotations"] =
+        json!({ANNOTATION: json!({"stringData": {"a": OLD}}).to_string()});
+    space.create_secret(&secret);
+}
+
+#[test]
+fn no_command_format_or_failure_shows_a_value() {
+    let space = Space::new();
+    space.judge_secrets("Deny", "'refused: ' + string(object.data.bad)");
+    let encoded = BASE64_STANDARD.encode(NEW);
+    let patch = |operation: &str| {
+        format!(
+            "patch secret NAME --patch-file {}",
+            scratch_file("ops", operation)
+        )
+    };
+    let env_file = |content: String| {
+        format!(
+            "secret apply NAME --from-env-file {}",
+            scratch_file("env", content)
+        )
+    };
+    let cases = [
+        ("secret list NAME".to_owned(), 0, ""),
+        ("label secret NAME a=b".to_owned(), 0, ""),
+        ("label secret NAME --list".to_owned(), 0, ""),
+        (
+            format!("secret apply NAME-new --from-literal a={NEW}"),
+            0,
+            "",
+        ),
+        (
+            format!("secret apply NAME --from-literal b={NEW} --dry-run"),
+            0,
+            "",
+        ),
+        (
+            format!("secret apply NAME --from-literal b={NEW} --dry-run=client"),
+            0,
+            "",
+        ),
+        (
+            format!("secret apply NAME --from-literal a={NEW} --overwrite=false"),
+            1,
+            "already has another value",
+        ),
+        (
+            format!("secret apply NAME --from-literal bad={NEW}"),
+            1,
+            "refused: <redacted>",
+        ),
+        (
+            format!("secret apply NAME-frozen --from-literal a={NEW}"),
+            1,
+            "immutable",
+        ),
+        (
+            format!("secret apply NAME-frozen --from-literal a={NEW} --force"),
+            0,
+            "",
+        ),
+        (
+            format!("secret apply NAME --from-literal {NEW}"),
+            2,
+            "it has no '='",
+        ),
+        (
+            format!("secret apply NAME --from-literal {NEW}+=="),
+            2,
+            "the key is not valid",
+        ),
+        (
+            format!("secret apply NAME --from-literal a=two {NEW}"),
+            2,
+            "unexpected argument",
+        ),
+        (
+            format!("secret apply NAME --from-env a={NEW}"),
+            2,
+            "is not set",
+        ),
+        (
+            format!(
+                "secret apply NAME --type tls --from-literal tls.crt={NEW} --from-literal tls.key={NEW}"
+            ),
+            2,
+            "PEM",
+        ),
+        (
+            format!(
+                "secret apply NAME --type docker-registry --from-literal .dockerconfigjson={NEW}"
+            ),
+            2,
+            "JSON",
+        ),
+        (env_file(format!("A=\"{NEW}\n")), 2, "line 1"),
+        (env_file(format!("A=1\n{NEW} and more\n")), 2, "line 2"),
+        (env_file(format!("A=1\n{NEW}\n")), 2, "line 2"),
+        (
+            patch(&format!("{{op: add, path: /data/b, value: {NEW}}}")),
+            1,
+            "data key \"b\" is not base64",
+        ),
+        (
+            patch(&format!("{{op: test, path: /data/a, value: {encoded}}}")),
+            1,
+            "the test failed",
+        ),
+        (
+            patch("{op: test, path: '', value: 1}"),
+            1,
+            "the test failed",
+        ),
+        (
+            patch("{op: copy, from: /data/a, path: /metadata/annotations/x}"),
+            1,
+            "out of data",
+        ),
+        (
+            patch(&format!("[{{op: add, path: /data/b, value: \"{NEW}]")),
+            2,
+            "not valid JSON or YAML",
+        ),
+        // The server's answer to each of these two holds the whole Secret.
+        (
+            patch(&format!("{{op: add, path: /dta, value: {{b: {encoded}}}}}")),
+            1,
+            "unknown field \"dta\"",
+        ),
+        (
+            patch(&format!("{{op: add, path: /immutable, value: {NEW}}}")),
+            1,
+            "cannot unmarshal",
+        ),
+        (
+            patch(&format!(
+                "{{op: add, path: /stringData, value: {{c: {NEW}}}}}"
+            )) + " --wait",
+            0,
+            "",
+        ),
+        (
+            patch("{op: remove, path: /metadata/annotations}") + " --dry-run",
+            0,
+            "",
+        ),
+        (format!("secret apply NAME --from-literal a={NEW}"), 0, ""),
+        (patch("{op: remove, path: /data}"), 0, ""),
+        ("secret delete NAME-frozen".to_owned(), 0, ""),
+    ];
+    for format in ["text", "json", "yaml", "name", "patch"] {
+        store_canary(&space, format, false);
+        store_canary(&space, &format!("{format}-frozen"), true);
+        for (line, code, cause) in &cases {
+            let output = space.run(&format!("{} -v -o {format}", line.replace("NAME", format)));
+            assert_no_canary(&output.exits(*code).stderr_has(cause));
+        }
+    }
+}
+
+#[test]
+fn a_servers_warning_is_shown_without_the_value_in_it() {
+    let space = Space::new();
+    store_canary(&space, "s", false);
+    space.judge_secrets("Warn", "'weak: ' + string(object.data.bad) + (has(object.data.a) ? ', ' + string(object.data.a) : '')");
+    let output = space
+        .run(&format!("secret apply s --from-literal bad={NEW}"))
+        .ok();
+    assert_no_canary(
+        &output
+            .stderr_has("warning: ")
+            .stderr_has("weak: <redacted>, <redacted>"),
+    );
+}
+
+#[test]
+fn the_canary_does_show_where_it_is_asked_for() {
+    let space = Space::new();
+    store_canary(&space, "s", false);
+    assert_eq!(space.run("secret get s a").ok().stdout, OLD);
+    space.run("secret list --show-values").ok().stdout_has(OLD);
+    let by_kubectl = admin().kubectl(&[
+        "patch",
+        "secret",
+        "s",
+        "-n",
+        &space.0,
+        "--type=json",
+        "-p",
+        r#"[{"op":"add","path":"/data/b","value":"!"}]"#,
+    ]);
+    by_kubectl.exits(1).stderr_has(&BASE64_STANDARD.encode(OLD));
+}
