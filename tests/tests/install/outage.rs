@@ -1,0 +1,135 @@
+use nodestamp_tests::{Installation, Kubelet, RECORD, Setup, eventually_eq, fixtures, paths};
+use serde_json::json;
+
+use crate::{POLICY, TAINT, relabel};
+
+#[test]
+fn with_every_replica_down_the_cluster_works_and_the_record_is_still_guarded() {
+    let site = Installation::start(Setup {
+        replicas: 2,
+        ..Setup::policy(POLICY)
+    });
+    let admin = site.admin();
+    let old = Kubelet::join(site.cluster(), "old", &[]);
+    site.kill_replicas();
+    assert!(!site.is_reached());
+
+    let new = Kubelet::join(site.cluster(), "new", &[]);
+    assert!(new.born_with.is_empty());
+    old.heartbeat().ok();
+    new.heartbeat().ok();
+    relabel(admin, "old").ok();
+    admin
+        .create(
+            &paths::secrets("default"),
+            &fixtures::secret("token", &[("a", "b")]),
+        )
+        .ok();
+    admin
+        .merge_patch(
+            &paths::secret("default", "token"),
+            &json!({"stringData": {"a": "c"}}),
+        )
+        .ok();
+    admin.delete(&paths::secret("default", "token")).ok();
+    site.store_policy(&format!("{POLICY}# edited\n")).ok();
+
+    for (api, path) in [
+        (&old.api, paths::node("old")),
+        (&old.api, paths::node_status("old")),
+        (admin, paths::node_status("old")),
+    ] {
+        for record in [json!("forged"), json!(null)] {
+            let message = api
+                .merge_patch(
+                    &path,
+                    &json!({"metadata": {"annotations": {RECORD: record}}}),
+                )
+                .refused(403);
+            assert!(
+                message.contains("nodestamp.io/record cannot be changed"),
+                "{message}"
+            );
+        }
+    }
+
+    site.spawn_replica(&site.server_identity(), &[]);
+    eventually_eq(|| admin.taints("new"), [TAINT]);
+}
+
+#[test]
+fn a_hung_replica_delays_a_join_but_does_not_stop_it() {
+    let site = Installation::with_policy(POLICY);
+    site.replica(0).freeze();
+    assert!(
+        Kubelet::join(site.cluster(), "n1", &[])
+            .born_with
+            .is_empty()
+    );
+}
+
+#[test]
+fn failing_closed_stops_only_what_protection_could_have_denied() {
+    let site = Installation::start(Setup {
+        replicas: 0,
+        values: json!({"protection": {"failClosed": true}}),
+        ..Setup::default()
+    });
+    let (cluster, admin) = (site.cluster(), site.admin());
+    let controller = cluster.user(
+        "system:serviceaccount:kube-system:node-controller",
+        &["system:masters"],
+    );
+
+    let kubelet = Kubelet::join(cluster, "n1", &[]);
+    // Absent maps and lists are where a CEL condition goes wrong.
+    admin
+        .create(paths::NODES, &json!({"metadata": {"name": "bare"}}))
+        .ok();
+    controller
+        .merge_patch(&paths::node("bare"), &json!({"spec": {"taints": null}}))
+        .ok();
+    for node in ["n1", "bare"] {
+        assert!(
+            relabel(admin, node)
+                .refused(500)
+                .contains("nodes-closed.nodestamp.io")
+        );
+        admin
+            .merge_patch(
+                &paths::node(node),
+                &json!({"spec": {"unschedulable": true}}),
+            )
+            .ok();
+        admin
+            .merge_patch(
+                &paths::node_status(node),
+                &json!({"status": {"phase": "Running"}}),
+            )
+            .ok();
+        relabel(&controller, node).ok();
+    }
+    kubelet.heartbeat().ok();
+    assert!(
+        relabel(&kubelet.api, "n1")
+            .refused(500)
+            .contains("nodes-closed.nodestamp.io")
+    );
+
+    admin
+        .create(
+            &paths::secrets("default"),
+            &json!({"metadata": {"generateName": "token-"}}),
+        )
+        .ok();
+    assert!(
+        admin
+            .delete(&paths::secrets("default"))
+            .refused(500)
+            .contains("secrets-closed.nodestamp.io")
+    );
+    controller.delete(&paths::secrets("default")).ok();
+    site.store_policy(POLICY).ok();
+    site.upgrade(&json!({})).ok();
+    eventually_eq(|| relabel(admin, "n1").code, 200);
+}
