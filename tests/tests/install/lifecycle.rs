@@ -150,3 +150,23 @@ fn uninstalling_leaves_nothing_in_the_write_path() {
     eventually_eq(|| relabel(admin, "n1").code, 200);
     assert_eq!(fixtures::taints(&admin.node("n1")), [TAINT]);
 }
+
+#[test]
+fn an_upgrade_refuses_a_bad_policy_and_brings_back_deleted_configurations() {
+    let values = json!({"policy": POLICY});
+    let site = Installation::start(Setup {
+        values: values.clone(),
+        ..Setup::default()
+    });
+    site.upgrade(&json!({"policy": "version: 1\nnodez: []\n"}))
+        .exits(1)
+        .stderr_has("nodez");
+
+    for configuration in [MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS] {
+        site.admin().delete(configuration).ok();
+    }
+    nodestamp_tests::eventually("the webhook is no longer called", || !site.is_reached());
+    site.upgrade(&values).ok();
+    site.wait_until_reached();
+    assert_eq!(Kubelet::join(site.cluster(), "n1", &[]).born_with, [TAINT]);
+}

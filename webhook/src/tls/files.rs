@@ -12,6 +12,7 @@ use tracing::warn;
 
 use super::serving::Identity;
 use super::{Flags, Tls};
+use crate::logging;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -51,7 +52,7 @@ impl Files {
                 .filter_map(Result::err)
             {
                 warn!(
-                    error = format!("{error:#}"),
+                    error = %logging::cause(&error),
                     "keeping the certificate in use"
                 );
             }

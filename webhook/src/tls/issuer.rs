@@ -21,6 +21,7 @@ use super::Tls;
 use super::bundle::Configurations;
 use super::secret::Store;
 use super::serving::Identity;
+use crate::logging;
 
 const PASS_DEADLINE: Duration = Duration::from_secs(20);
 /// Bounds the harm of a watch that has silently died, and of a jump of the clock.
@@ -67,7 +68,7 @@ impl Issuer {
                 Ok(rest) => rest.min(LONGEST_REST),
                 Err(error) if error.is::<Raced>() => Duration::ZERO,
                 Err(error) => {
-                    warn!(error = format!("{error:#}"), "certificate upkeep failed");
+                    warn!(error = %logging::cause(&error), "certificate upkeep failed");
                     RETRY
                 }
             };

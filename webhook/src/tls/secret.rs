@@ -10,6 +10,7 @@ use nodestamp_certs::{Keyring, Wanted};
 use tracing::{info, warn};
 
 use super::issuer::{Raced, changes};
+use crate::logging;
 
 pub struct Store {
     api: Api<Secret>,
@@ -45,7 +46,7 @@ impl Store {
             Some(Err(error)) => {
                 warn!(
                     secret = self.name,
-                    error = format!("{error:#}"),
+                    error = %logging::cause(&error),
                     "replacing a damaged certificate Secret"
                 );
                 Keyring::issue(wanted, now, last)?
