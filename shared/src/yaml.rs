@@ -19,6 +19,8 @@ pub const MAX_ALIAS_EVENTS: usize = 100_000;
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Invalid> {
     let mut options = Options::default();
     options.strict_booleans = true;
+    // As kubectl reads a file mode: 0644 is 420.
+    options.legacy_octal_numbers = true;
     options.with_snippet = false;
     options.alias_limits.max_total_replayed_events = MAX_ALIAS_EVENTS;
     if let Some(budget) = &mut options.budget {
@@ -30,7 +32,36 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Invalid> {
         budget.max_total_scalar_bytes = text.len().saturating_mul(2).max(8 << 20);
         budget.enforce_alias_anchor_ratio = false;
     }
-    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| explain(&error))
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        let mut invalid = explain(&error);
+        if invalid.hint.as_deref() == Some(SYNTAX_HINT) {
+            invalid.hint = Some(syntax_hint(text).into());
+        }
+        invalid
+    })
+}
+
+const SYNTAX_HINT: &str = "check the indentation, brackets and quotes there";
+
+/// Names what pasting or an editor may have left in text that does not parse.
+fn syntax_hint(text: &str) -> &'static str {
+    let starts = |mark: &str| text.lines().any(|line| line.trim_start().starts_with(mark));
+    let is_json = text.trim_start().starts_with(['[', '{']);
+    if starts("```") {
+        "remove the ``` lines around it"
+    } else if starts("//") {
+        "start a comment with #, not //"
+    } else if text.contains('\u{a0}') {
+        "the text has no-break spaces: make them ordinary ones"
+    } else if !is_json
+        && text
+            .lines()
+            .any(|line| line.trim_start_matches(' ').starts_with('\t'))
+    {
+        "indent with spaces, not tabs"
+    } else {
+        SYNTAX_HINT
+    }
 }
 
 /// Reads a file that must hold one document; `what` names it in errors.
@@ -89,7 +120,7 @@ fn explain(error: &Error) -> Invalid {
             let message = message
                 .rsplit_once(" at line ")
                 .map_or(&*message, |(cause, _)| cause);
-            Invalid::new(message).hint("check the indentation, brackets and quotes there")
+            Invalid::new(message).hint(SYNTAX_HINT)
         }
     };
     invalid.message = shorten(invalid.message, 300);

@@ -147,6 +147,25 @@ mod tests {
     }
 
     #[test]
+    fn a_file_mode_is_octal_as_it_is_for_kubectl() {
+        let patch = parse("{op: add, path: /defaultMode, value: 0644}").unwrap();
+        assert_eq!(json!(patch)[0]["value"], json!(420));
+    }
+
+    #[test]
+    fn what_pasting_leaves_behind_is_named() {
+        for (text, hint) in [
+            ("```yaml\n- op: remove\n  path: /a\n```\n", "``` lines"),
+            ("// why\n[{\"op\": \"remove\", \"path\": \"/a\"}]", "not //"),
+            ("- op:\u{a0}remove\n  path: /a\n", "no-break spaces"),
+            ("- op: remove\n\tpath: /a\n", "not tabs"),
+        ] {
+            let error = parse(text).unwrap_err().one_line();
+            assert!(error.contains(hint), "{error}");
+        }
+    }
+
+    #[test]
     fn a_malformed_operation_is_named_with_its_cause() {
         for (operation, expected) in [
             (
