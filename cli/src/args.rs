@@ -4,15 +4,16 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use nodestamp_shared::edit::{Others, Overwrite};
 use nodestamp_shared::invalid::Invalid;
 use nodestamp_shared::{duration, text};
 
 use crate::cluster::ConnectionArgs;
 use crate::exit::Exit;
-use crate::pipeline::DryRun;
-use crate::report::Format;
+use crate::pipeline::{DryRun, WriteArgs};
+use crate::report::{self, Format};
+use crate::select::{Keep, Selection};
 use crate::{label, patch, secret, taint, terminal};
 
 const EXIT_CODES: &str = "\
@@ -76,15 +77,34 @@ impl Cli {
             command = command.bin_name("kubectl nodestamp");
         }
         let matches = command.try_get_matches_from(&args);
-        matches
-            .and_then(|matches| Self::from_arg_matches(&matches))
-            .map_err(|error| {
-                print_clap_error(
-                    error,
-                    args.iter().any(|arg| arg == "secret" || arg == "patch"),
-                )
-            })
+        let parsed = matches.and_then(|matches| Self::from_arg_matches(&matches));
+        parsed.map_err(|error| {
+            let kind = error.kind();
+            let exit = print_clap_error(
+                error,
+                args.iter().any(|arg| arg == "secret" || arg == "patch"),
+            );
+            if exit == Exit::Usage
+                && let Some(format) = format_asked_for(&args)
+            {
+                let problem = Invalid::new(kind.as_str().unwrap_or("bad arguments"));
+                report::print_failure(format, DryRun::None, &problem);
+            }
+            exit
+        })
     }
+}
+
+/// The `-o` of a command line that does not parse, since a script expects its document all the same.
+fn format_asked_for(args: &[OsString]) -> Option<Format> {
+    let mut words = args.iter().filter_map(|arg| arg.to_str());
+    let rest = words.find_map(|word| word.strip_prefix("--output").or(word.strip_prefix("-o")))?;
+    let name = if rest.is_empty() {
+        words.next()?
+    } else {
+        rest.trim_start_matches('=')
+    };
+    Format::from_str(name, false).ok()
 }
 
 fn print_clap_error(mut error: clap::Error, may_hold_values: bool) -> Exit {
@@ -148,6 +168,15 @@ impl EditArgs {
             )));
         }
         Ok(())
+    }
+
+    /// Fits the selection to an edit, which reads only metadata and taints.
+    pub fn adjust(&self, selection: &mut Selection, changes: &[String], write: &WriteArgs) {
+        if !write.output.prints_objects() {
+            selection.keep = Keep::NoStatus;
+        }
+        // `taint n1 dedicated --replace` reads as two nodes to strip of every taint.
+        selection.all_or_nothing = self.replace && changes.is_empty();
     }
 
     pub fn others(&self) -> Others {

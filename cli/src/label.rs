@@ -47,7 +47,8 @@ pub async fn run(args: &LabelArgs, connection: &ConnectionArgs) -> Result<Exit> 
         args: &args.edit,
     };
     args.edit.require_work(labels, "label", "KEY=VALUE")?;
-    let selection = Selection::parse(objects, &args.select)?;
+    let mut selection = Selection::parse(objects, &args.select)?;
+    args.edit.adjust(&mut selection, labels, &args.write);
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let report = pipeline.run(&selection, &planner, None, Report::new(&args.write));
     Ok(report.await?.finish())

@@ -14,7 +14,7 @@ use crate::exit::Exit;
 use crate::input;
 use crate::pipeline::{Doubt, Pipeline, Planner, Review, Step, WriteArgs};
 use crate::report::Report;
-use crate::select::{SelectArgs, Selection, parse_name};
+use crate::select::{Keep, SelectArgs, Selection, parse_name};
 use crate::wait::{self, WaitArgs};
 
 /// Apply an RFC 6902 JSON patch, at most once, and wait for the result
@@ -65,7 +65,7 @@ pub struct PatchArgs {
 pub async fn run(args: &PatchArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let mut selection = Selection::parse(&args.words, &args.select)?;
     selection.subresource.clone_from(&args.subresource);
-    selection.keep_managed_fields = true;
+    selection.keep = Keep::Everything;
     let operations = match &args.patch_file {
         Some(path) => {
             let text = input::text(path, user_patch::MAX_BYTES)?;

@@ -3,13 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
 use nodestamp_shared::{edit, invalid::Invalid, selector::Selector};
 use serde_json::Value;
 
 use crate::cluster::{ApiError, Cluster, Filter, Kind, Target, drop_managed_fields};
+use crate::exit::Refused;
 use crate::terminal;
 
 #[derive(Args, Default)]
@@ -39,8 +40,19 @@ pub struct Selection {
     /// In place of the connection's namespace.
     pub namespace: Option<String>,
     pub subresource: Option<String>,
-    /// Only a user's own patch can read `managedFields`.
-    pub keep_managed_fields: bool,
+    pub keep: Keep,
+    /// Whether a name that does not exist stops the whole command.
+    pub all_or_nothing: bool,
+}
+
+/// How much of each object to hold in memory, which counts for thousands of nodes.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Keep {
+    Everything,
+    #[default]
+    NoManagedFields,
+    /// Nor its `status`.
+    NoStatus,
 }
 
 /// One selected object. A named one may be absent, or unreadable.
@@ -193,10 +205,20 @@ impl Selection {
                 object => Ok(Found { target, object }),
             }
         });
-        Ok(stream::iter(reads)
+        let found: Vec<Found> = stream::iter(reads)
             .buffered(concurrency)
             .try_collect()
-            .await?)
+            .await?;
+        let absent = found.iter().find(|found| matches!(found.object, Ok(None)));
+        if let Some(Found { target, .. }) =
+            absent.filter(|_| self.all_or_nothing && !self.ignore_not_found)
+        {
+            let problem = Invalid::new(format!("{target} does not exist; nothing was changed"));
+            bail!(Refused(problem.hint(
+                "if it is meant as a taint or a label, it lacks its :EFFECT or =VALUE"
+            )));
+        }
+        Ok(found)
     }
 
     pub async fn read_one(
@@ -208,8 +230,11 @@ impl Selection {
     }
 
     fn trim(&self, mut object: Value) -> Value {
-        if !self.keep_managed_fields {
+        if self.keep != Keep::Everything {
             drop_managed_fields(&mut object);
+        }
+        if let (Keep::NoStatus, Value::Object(fields)) = (self.keep, &mut object) {
+            fields.remove("status");
         }
         object
     }

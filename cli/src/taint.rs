@@ -53,7 +53,8 @@ pub async fn run(args: &TaintArgs, connection: &ConnectionArgs) -> Result<Exit> 
     let names = node_names(nodes)?;
     args.edit
         .require_work(taints, "taint", "KEY[=VALUE]:EFFECT")?;
-    let selection = Selection::of_type("node", &names, &args.select)?;
+    let mut selection = Selection::of_type("node", &names, &args.select)?;
+    args.edit.adjust(&mut selection, taints, &args.write);
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let report = Report::new(&args.write);
     let report = pipeline.run(&selection, &planner, Some(&args.evictions), report);

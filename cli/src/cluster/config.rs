@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail};
-use clap::{ArgAction, Args};
+use clap::Args;
 use http::header::{HeaderValue, USER_AGENT};
 use kube::client::{AuthError, ConfigExt};
 use kube::config::{AuthInfo, Kubeconfig, KubeconfigError, NamedAuthInfo, NamedCluster};
@@ -70,8 +70,8 @@ pub struct ConnectionArgs {
     /// How long one request may take, its retries included; 0 is a day
     #[arg(long, global = true, value_name = "DURATION", default_value = "30s", value_parser = parse_timeout)]
     pub(super) request_timeout: Duration,
-    /// Log each request on stderr, never its body
-    #[arg(short, long, global = true, action = ArgAction::Count)]
+    /// Log each request on stderr, never its body; all levels but 0 are alike
+    #[arg(short, long, global = true, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_value = "0", default_missing_value = "1", hide_default_value = true, overrides_with = "verbose")]
     pub(super) verbose: u8,
 }
 

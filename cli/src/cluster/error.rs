@@ -48,7 +48,8 @@ impl ApiError {
     }
 
     /// From an answer's body: a Status, or whatever a proxy on the way sent.
-    pub(super) fn from_answer(code: u16, body: &[u8]) -> Self {
+    pub(super) fn from_answer(status_code: http::StatusCode, body: &[u8]) -> Self {
+        let code = status_code.as_u16();
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
         let message = match (code, status["message"].as_str()) {
             (401, _) => "the server did not accept the credentials (401 Unauthorized)".into(),
@@ -61,10 +62,7 @@ impl ApiError {
                 }
             }
             (_, Some(message)) if !message.is_empty() => message.to_owned(),
-            _ => match http::StatusCode::from_u16(code) {
-                Ok(code) => format!("the server answered {code}"),
-                Err(_) => format!("the server answered {code}"),
-            },
+            _ => format!("the server answered {status_code}"),
         };
         Self::Status { code, message }
     }

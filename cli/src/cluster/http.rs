@@ -132,7 +132,7 @@ impl Http {
                     continue;
                 }
             }
-            return Err(match ApiError::from_answer(code, &body) {
+            return Err(match ApiError::from_answer(head.status, &body) {
                 ApiError::Status { code, message } => ApiError::Status {
                     code,
                     message: request.clean(message),

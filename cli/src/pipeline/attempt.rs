@@ -110,7 +110,11 @@ impl Pipeline<'_> {
             if now.as_ref().map(version_of) != job.object.as_ref().map(version_of) {
                 if doubt {
                     match settle_doubt(job, step, now.as_ref()) {
-                        Doubt::Applied => return Ok(Ending::Observed(now)),
+                        Doubt::Applied => {
+                            return Ok(Ending::Observed(
+                                now.filter(|_| step.write != Write::Delete),
+                            ));
+                        }
                         Doubt::Unknown => {
                             return Err(in_doubt(
                                 "the answer was lost, and the object has changed",

@@ -22,6 +22,12 @@ pub enum Format {
     Patch,
 }
 
+impl Format {
+    pub fn prints_objects(self) -> bool {
+        matches!(self, Self::Json | Self::Yaml)
+    }
+}
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Document<'a> {
@@ -99,7 +105,7 @@ impl Report {
         if let Some(problem) = &item.error {
             terminal::error(&item.titled(problem));
         }
-        if !self.keep_objects && !matches!(self.format, Format::Json | Format::Yaml) {
+        if !self.keep_objects && !self.format.prints_objects() {
             item.object = None;
         }
         self.items.push(item);

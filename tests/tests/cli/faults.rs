@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use nodestamp_tests::{Action, Proxy, eventually, paths};
+use nodestamp_tests::{Action, Proxy, eventually, fixtures, paths};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -126,6 +126,24 @@ fn a_server_that_keeps_failing_is_given_up_on() {
         format!("error: node/{name}: failed calling webhook\n")
     );
     assert_eq!(proxy.writes().len(), 5);
+}
+
+#[test]
+fn a_secret_created_again_after_a_lost_delete_is_left_alone() {
+    let space = Space::new();
+    space.create_secret(&fixtures::secret("s", &[("a", "old")]));
+    let controller = space.clone();
+    let proxy = at_first("DELETE", move |request| {
+        admin().delete(&request.path).ok();
+        controller.create_secret(&fixtures::secret("s", &[("a", "new")]));
+        Action::DropRequest
+    });
+    space
+        .command(proxy.api(), "secret delete s")
+        .output()
+        .ok()
+        .stdout_has("secret/s deleted");
+    assert_eq!(space.data("s"), ["a=new"]);
 }
 
 #[test]

@@ -149,7 +149,7 @@ fn a_closed_pipe_is_quiet_and_the_work_is_finished() {
 #[test]
 fn verbose_logs_each_request_on_stderr() {
     let name = node(&[], &[]);
-    let output = run(admin(), &format!("taint {name} a:NoSchedule -v")).ok();
+    let output = run(admin(), &format!("taint {name} a:NoSchedule -vv -v=6")).ok();
     let url = format!("{}{}", admin().url(), paths::node(&name));
     output
         .stderr_has(&format!("GET {url} 200 OK in "))

@@ -82,6 +82,15 @@ fn replacing_removes_the_others_and_spares_system_taints() {
 }
 
 #[test]
+fn a_taint_without_its_effect_does_not_turn_replace_into_removing_all() {
+    let name = node(&[], &["dedicated:NoSchedule"]);
+    run(admin(), &format!("taint {name} dedicated --replace"))
+        .exits(1)
+        .stderr_has("lacks its :EFFECT");
+    assert_eq!(admin().taints(&name), ["dedicated:NoSchedule"]);
+}
+
+#[test]
 fn other_taints_keep_their_place_and_the_time_they_were_added() {
     let name = node(&[], &[]);
     let dated = json!({"key": "dated", "effect": "NoExecute", "timeAdded": "2024-05-06T07:08:09Z"});

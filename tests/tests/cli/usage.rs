@@ -73,5 +73,9 @@ fn bad_arguments_exit_2_with_a_way_out_and_send_nothing() {
         .output()
         .exits(2);
     assert!(!output.stderr.contains('\x1b'), "{output:?}");
+    let document = run(proxy.api(), "taint n1 k- -o json --no-such-flag")
+        .exits(2)
+        .json();
+    assert_eq!(document["error"], "unexpected argument found");
     assert!(proxy.requests().is_empty());
 }
