@@ -7,7 +7,7 @@ IMAGE ?= nodestamp:$(VERSION)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build test lint demo manifests image dist
+.PHONY: build test lint demo manifests server image dist bench
 
 build:
 	cargo build --workspace --locked
@@ -27,11 +27,19 @@ demo: build
 manifests:
 	UPDATE_MANIFESTS=1 cargo test --workspace --locked --test install manifests::
 
-image:
+# The static binary that the image ships and the benchmarks measure.
+server:
 	@test "$$(uname -s)" = Linux || { echo "error: the image holds a Linux binary; build it on Linux" >&2; exit 1; }
 	cargo rustc --release --locked -p nodestamp-webhook --bin nodestamp-webhook -- -C target-feature=+crt-static
+
+image: server
 	deploy/image/build $(TARGET_DIR)/release/nodestamp-webhook $(IMAGE)
 
 dist:
 	cargo build --release --locked --bin nodestamp
 	deploy/pack-cli $(TARGET_DIR)/release/nodestamp $(VERSION) dist
+
+# BENCH names the groups to run; empty, all of them.
+bench: server
+	cargo build --release --locked --bin nodestamp --bin bench
+	$(TARGET_DIR)/release/bench $(BENCH)

@@ -18,7 +18,7 @@ use crate::net::RUNTIME;
 use crate::pki::{self, Pair};
 use crate::{DEADLINE, Output, Run, fixtures, paths, scratch_file, unique};
 
-pub(crate) type BoxError = Box<dyn Error + Send + Sync>;
+pub type BoxError = Box<dyn Error + Send + Sync>;
 
 /// Cheap to clone, and usable from any thread. Paths may carry a query.
 #[derive(Clone)]
@@ -212,7 +212,8 @@ impl Api {
             })
     }
 
-    pub(crate) async fn send(
+    /// One exchange, whose answer is left unread.
+    pub async fn send(
         &self,
         method: &str,
         path: &str,
