@@ -26,6 +26,7 @@ pub mod pki;
 mod process;
 pub mod programs;
 mod proxy;
+mod standalone;
 mod wait;
 
 pub use api::{Api, Response};
@@ -35,4 +36,5 @@ pub use installation::{Installation, NAMESPACE, RECORD, Replica, Setup};
 pub use kubelet::Kubelet;
 pub use process::{Daemon, scratch_dir, scratch_file, unique};
 pub use proxy::{Action, Proxy, Request};
+pub use standalone::Standalone;
 pub use wait::{DEADLINE, eventually, eventually_eq, eventually_some, within};

@@ -129,7 +129,9 @@ impl<'a> Review<'a> {
                 .map(|other| Self::new(other, |_| None))
             {
                 Ok(Ok(review)) if review.kind == Kind::Other => Ok(review),
-                _ if error.is_data() => Err(Malformed::Shape(error.line(), error.column())),
+                _ if serde_json::from_slice::<IgnoredAny>(body).is_ok() => {
+                    Err(Malformed::Shape(error.line(), error.column()))
+                }
                 _ => Err(Malformed::Syntax(error.line(), error.column())),
             },
         }

@@ -61,7 +61,7 @@ pub struct NodeRule {
     pub acknowledge: Option<Vec<WarningId>>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NodeMatch {
     /// A label selector, as for `kubectl -l` or as in a manifest.
@@ -173,7 +173,7 @@ pub struct SecretRule {
     pub acknowledge: Option<Vec<WarningId>>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretMatch {
     #[serde(default, deserialize_with = "given")]
@@ -201,10 +201,12 @@ pub type Texts = Vec<At<String>>;
 
 /// Keeps a field that is written but left empty apart from one that is left out. In a `match`, the
 /// second means everything, and the first is a mistake.
-fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    T::deserialize(deserializer).map(Some)
+) -> Result<Option<At<T>>, D::Error> {
+    let At { value, place } = At::<Option<T>>::deserialize(deserializer)?;
+    let value = value.unwrap_or_default();
+    Ok(Some(At { value, place }))
 }
 
 /// A value and where it stands.
@@ -271,6 +273,12 @@ pub enum TextOr<T> {
     Map(T),
 }
 
+impl<T> Default for TextOr<T> {
+    fn default() -> Self {
+        Self::Text(String::new())
+    }
+}
+
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct TextOrVisitor<T>(PhantomData<T>);
@@ -286,7 +294,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
             }
 
             fn visit_unit<E>(self) -> Result<Self::Value, E> {
-                Ok(TextOr::Text(String::new()))
+                Ok(TextOr::default())
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {

@@ -53,7 +53,8 @@ fn the_json_report_keeps_its_shape() {
         report
     };
     let actual = Value::from_iter(reports.iter().map(steady));
-    let expected: Value = serde_json::from_str(include_str!("fixtures/reports.json")).unwrap();
+    let expected: Value =
+        serde_json::from_str(include_str!("../../fixtures/v1/cli-reports.json")).unwrap();
     assert!(actual == expected, "{actual:#}");
 }
 

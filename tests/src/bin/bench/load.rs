@@ -14,11 +14,11 @@ use http::{
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
-use nodestamp_tests::{Run, pki};
+use nodestamp_tests::{Run, Standalone, pki};
 use tokio::{net::TcpStream, runtime::Builder};
 use tokio_rustls::TlsConnector;
 
-use crate::servers::{CA, Endpoint};
+use crate::servers::Endpoint;
 
 pub struct Connection {
     sender: SendRequest<Full<Bytes>>,
@@ -31,7 +31,7 @@ impl Connection {
             .await
             .expect("the server listens");
         stream.set_nodelay(true).expect("an open socket");
-        let tls = TlsConnector::from(Arc::new(pki::client_config(&CA.pem(), None)));
+        let tls = TlsConnector::from(Arc::new(pki::client_config(&Standalone::ca().pem(), None)));
         let stream = tls
             .connect(endpoint.address.ip().into(), stream)
             .await

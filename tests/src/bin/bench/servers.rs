@@ -16,9 +16,9 @@ use hyper_util::{
     server::conn::auto,
 };
 use nodestamp_tests::{
-    Api, Daemon, Replica, Run, eventually,
+    Api, Daemon, Replica, Run, Standalone, eventually,
     net::{Listener, Port},
-    pki::{Ca, Pair},
+    pki::Pair,
     programs, scratch_file,
 };
 use serde_json::{Value, json};
@@ -26,8 +26,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::job;
 
-pub static CA: LazyLock<Ca> = LazyLock::new(Ca::generate);
-static PAIR: LazyLock<Pair> = LazyLock::new(|| CA.server(&["127.0.0.1"]));
+static PAIR: LazyLock<Pair> = LazyLock::new(|| Standalone::ca().server(&["127.0.0.1"]));
 
 #[derive(Clone, Copy)]
 pub enum Cores {
@@ -61,26 +60,18 @@ impl Endpoint {
     }
 
     pub fn ask(self, review: &str) -> nodestamp_tests::Response {
-        let client = Api::new(&format!("https://{}", self.address), &CA.pem(), None, None);
+        let client = Api::new(
+            &format!("https://{}", self.address),
+            &Standalone::ca().pem(),
+            None,
+            None,
+        );
         client.request("POST", self.path, "application/json", review.to_owned())
     }
 }
 
-pub fn nodestamp(policy: &str, cores: Cores) -> Replica {
-    let (cert, key) = PAIR.files();
-    let mut command = cores.command(programs::built("nodestamp-webhook"));
-    let policy = scratch_file("policy.yaml", policy);
-    command.args([
-        "--policy-file",
-        &policy,
-        "--tls-cert",
-        &cert,
-        "--tls-key",
-        &key,
-    ]);
-    let replica = Replica::start(command);
-    replica.wait_until_ready();
-    replica
+pub fn nodestamp(policy: &str, cores: Cores) -> Standalone {
+    Standalone::with_command(cores.command(programs::built("nodestamp-webhook")), policy)
 }
 
 pub struct Opa {

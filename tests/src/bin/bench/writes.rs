@@ -3,12 +3,14 @@
 //! All the sides share one API server. A label on its node selects each side's webhook or policy.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodestamp_tests::{Api, Cluster, Installation, Options, eventually, paths, scratch_file};
+use nodestamp_tests::{
+    Api, Cluster, Installation, Options, Standalone, eventually, paths, scratch_file,
+};
 use serde_json::{Value, json};
 
 use crate::{
     job,
-    servers::{self, CA, Cores, Endpoint, Opa},
+    servers::{self, Cores, Endpoint, Opa},
     table::{Row, Samples, Target, take_turns},
 };
 
@@ -126,7 +128,7 @@ fn register(admin: &Api, side: &str, Endpoint { address, path }: Endpoint) {
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "failurePolicy": "Fail",
-        "clientConfig": {"url": format!("https://{address}{path}"), "caBundle": BASE64_STANDARD.encode(CA.pem())},
+        "clientConfig": {"url": format!("https://{address}{path}"), "caBundle": BASE64_STANDARD.encode(Standalone::ca().pem())},
         "objectSelector": {"matchLabels": {"example.com/admitted-by": side}},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["nodes"], "operations": ["UPDATE"]}],
     }]});

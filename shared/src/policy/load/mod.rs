@@ -1,0 +1,91 @@
+//! From the policy as it is written to checked rules.
+
+mod node;
+mod parts;
+mod secret;
+
+use self::{node::node_rule, parts::each, secret::secret_rule};
+use super::{
+    Policy, Rollout,
+    index::Index,
+    order::{Names, Order},
+    syntax::{self, At},
+};
+use crate::{duration, invalid::Invalid, yaml};
+
+/// The most that a ConfigMap can hold.
+pub const MAX_POLICY_BYTES: usize = 1 << 20;
+
+#[derive(serde::Deserialize)]
+struct Head {
+    version: At<u64>,
+}
+
+impl Policy {
+    /// Loads a bare policy. Errors give line and column.
+    pub fn load(text: &str) -> Result<Self, Invalid> {
+        if text.len() > MAX_POLICY_BYTES {
+            return Err(Invalid::new(format!(
+                "the policy has {} bytes; the limit is {MAX_POLICY_BYTES}",
+                text.len()
+            ))
+            .hint("use selectors and ${KEY} to say the same in fewer rules"));
+        }
+        let clean = crate::text::decode(text.as_bytes())?;
+        let written: syntax::Policy = yaml::document(&clean, "policy").or_else(|error| {
+            // A later version's new fields are better reported as that version.
+            if let Ok(Head { version }) = yaml::document(&clean, "policy") {
+                check_version(&version)?;
+            }
+            let hint = error
+                .hint
+                .clone()
+                .unwrap_or_else(|| "`version: 1` alone is the policy with no rules".to_owned());
+            Err(error.hint(hint))
+        })?;
+        check_version(&written.version)?;
+
+        let mode = written.mode.unwrap_or_default();
+        let (mut names, mut node_order, mut secret_order) =
+            (Names::default(), Order::default(), Order::default());
+        let nodes = each(&written.nodes, |rule| {
+            names.claim(&rule.name)?;
+            node_rule(rule, mode, &mut node_order)
+        })?;
+        let secrets = each(&written.secrets, |rule| {
+            names.claim(&rule.name)?;
+            secret_rule(rule, mode, &mut secret_order)
+        })?;
+        Ok(Self {
+            mode,
+            paused: false,
+            rollout: rollout(written.rollout.as_ref())?,
+            index: Index::new(&nodes, &secrets),
+            nodes,
+            secrets,
+            places: names.into_places(),
+            node_reads: node_order.into_reads(),
+            secret_reads: secret_order.into_reads(),
+            text: clean,
+        })
+    }
+}
+
+fn check_version(version: &At<u64>) -> Result<(), Invalid> {
+    version.then(|version| match version {
+        1 => Ok(()),
+        _ => Err(Invalid::new(format!("unknown policy version {version}"))
+            .hint("use `version: 1`, or a newer nodestamp")),
+    })
+}
+
+fn rollout(written: Option<&syntax::Rollout>) -> Result<Rollout, Invalid> {
+    let mut rollout = Rollout::default();
+    if let Some(max_nodes) = written.and_then(|written| written.max_nodes.as_ref()) {
+        rollout.max_nodes = max_nodes.then(|text| text.0.parse())?;
+    }
+    if let Some(interval) = written.and_then(|written| written.eviction_interval.as_ref()) {
+        rollout.eviction_interval = interval.then(|text| duration::parse(&text.0))?;
+    }
+    Ok(rollout)
+}
