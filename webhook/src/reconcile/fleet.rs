@@ -206,7 +206,7 @@ impl<'a> Fleet<'a> {
         loop {
             let may_evict = !held && self.next_eviction().is_some_and(|at| at <= now);
             let its_turn = may_evict
-                .then(|| self.awaiting_eviction.pop_first())
+                .then(|| self.pace.take_turn(&mut self.awaiting_eviction))
                 .flatten();
             let evicts = its_turn.is_some();
             let name = its_turn.or_else(|| self.queue.pop_front())?;

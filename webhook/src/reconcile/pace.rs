@@ -1,6 +1,6 @@
 //! Spaces out the changes that evict.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, ops::Bound, time::Duration};
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -11,6 +11,8 @@ pub struct Pace {
     intervals: u32,
     /// The node whose evicting write is under way.
     under_way: Option<String>,
+    /// The node that had the last turn.
+    last: String,
     pub last_eviction: Option<Timestamp>,
 }
 
@@ -21,6 +23,7 @@ impl Pace {
             since: now,
             intervals: 1,
             under_way: None,
+            last: String::new(),
             last_eviction: None,
         }
     }
@@ -32,7 +35,15 @@ impl Pace {
             .then(|| self.since + interval * self.intervals)
     }
 
+    /// Turns go round by name, so a node that keeps failing or being undone cannot take them all.
+    pub fn take_turn(&self, waiting: &mut BTreeSet<String>) -> Option<String> {
+        let mut later = waiting.range::<String, _>((Bound::Excluded(&self.last), Bound::Unbounded));
+        let name = later.next().or(waiting.first())?.clone();
+        waiting.take(&name)
+    }
+
     pub fn start(&mut self, node: &str) {
+        node.clone_into(&mut self.last);
         self.under_way = Some(node.to_owned());
     }
 
