@@ -112,6 +112,15 @@ impl Policy {
         SecretPlan { plan, audit }
     }
 
+    /// Whether the rule still matches the Secret once its labels are as the policy wants them.
+    pub(crate) fn keeps_under(&self, rule: &SecretRule, secret: &Object) -> bool {
+        let [labels, _] = self.secret_changes(secret, Stance::AsWritten);
+        rule.holds(secret, |key| {
+            let change = labels.iter().find(|change| change.key == key);
+            change.map_or_else(|| secret.label(key), |change| change.new.as_deref())
+        })
+    }
+
     /// The changes to the labels, and those to the annotations.
     fn secret_changes(&self, secret: &Object, stance: Stance) -> [Vec<Change>; 2] {
         let (mut labels, mut annotations) = (Wants::new(), Wants::new());

@@ -78,11 +78,8 @@ pub fn protect(
         return;
     }
     let binding = policy.secrets.iter().filter(|rule| {
-        (if new.is_some() {
-            rule.protect_data
-        } else {
-            rule.protect_delete
-        }) && (rule.holds_for(old) || new.is_some_and(|new| rule.holds_for(new)))
+        (rule.protect_delete || (rule.protect_data && new.is_some()))
+            && (rule.holds_for(old) || new.is_some_and(|new| rule.holds_for(new)))
             && !rule.allow.includes(caller.name(), caller.groups())
     });
     for rule in binding {
@@ -101,9 +98,18 @@ pub fn protect(
             ));
             continue;
         };
+        // Otherwise a label first, and the change or the deletion next, would get round the rule.
+        // A label that `/mutate` was going to set anyway is not the caller's doing.
+        if !rule.holds_for(new) && policy.keeps_under(rule, old) {
+            deny(format!(
+                "the Secret {:?} is protected, and {}",
+                old.metadata.name(),
+                rule.allow.who_may("take it out of the rule's selector")
+            ));
+        }
         let keys = old.data.iter().chain(new.data.iter()).map(|(key, _)| key);
         for key in keys
-            .filter(|key| old.data.get(key) != new.data.get(key))
+            .filter(|key| rule.protect_data && old.data.get(key) != new.data.get(key))
             .collect::<BTreeSet<_>>()
         {
             deny(format!(
