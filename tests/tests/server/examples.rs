@@ -1,0 +1,219 @@
+//! Each policy in `deploy/examples` does what its comments say.
+
+use std::path::PathBuf;
+
+use nodestamp_tests::{
+    Installation, Kubelet, Setup, eventually, eventually_eq, fixtures, paths, programs,
+};
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+const POOL: &str = "example.com/pool";
+
+fn directory() -> PathBuf {
+    programs::repository().join("deploy/examples")
+}
+
+macro_rules! examples {
+    ($($file:literal => $test:ident,)*) => {
+        const TESTED: &[&str] = &[$($file),*];
+        mod shows {$(
+            #[test]
+            fn $test() {
+                super::$test(&std::fs::read_to_string(super::directory().join($file)).unwrap());
+            }
+        )*}
+    };
+}
+
+examples! {
+    "adopt.yaml" => a_hand_made_taint_is_adopted_and_goes_with_its_rule,
+    "dedicated-gpu.yaml" => gpu_nodes_take_only_pods_that_tolerate_them,
+    "pci-boundary.yaml" => only_the_platform_team_moves_the_pci_boundary,
+    "roles.yaml" => a_node_shows_its_pool_as_a_role_that_its_kubelet_cannot_choose,
+    "secrets.yaml" => values_stay_out_of_annotations_and_production_is_guarded,
+    "startup-gate.yaml" => a_waiting_pod_is_placed_only_once_the_agent_runs,
+}
+
+#[test]
+fn every_example_has_a_test() {
+    let entries = std::fs::read_dir(directory()).unwrap();
+    let mut files: Vec<_> = entries.map(|entry| entry.unwrap().file_name()).collect();
+    files.sort();
+    assert_eq!(files, TESTED);
+}
+
+/// Waits until the scheduler has turned the pod down because of this taint.
+#[track_caller]
+fn assert_kept_off(site: &Installation, pod: &str, taint: &str) {
+    eventually("the scheduler turns the pod down", || {
+        let pod = site.admin().get(pod).ok();
+        assert_eq!(
+            pod["spec"]["nodeName"],
+            Value::Null,
+            "placed despite {taint}"
+        );
+        pod["status"]["conditions"]
+            .to_string()
+            .contains("untolerated taint")
+    });
+}
+
+/// A node on which Kubernetes has no taint of its own left.
+fn schedulable(site: &Installation, labels: &[(&str, &str)], taint: &str) -> Kubelet {
+    let kubelet = Kubelet::join(site.cluster(), "n1", labels);
+    assert_eq!(kubelet.born_with, [taint]);
+    eventually_eq(|| fixtures::all_taints(&site.admin().node("n1")), [taint]);
+    kubelet
+}
+
+fn a_hand_made_taint_is_adopted_and_goes_with_its_rule(policy: &str) {
+    let site = Installation::with_policy(NO_RULES);
+    let by_hand = ["dedicated=db:NoSchedule", "db-only:NoSchedule"];
+    for name in ["db-1", "web-1"] {
+        add_nodes(&site, &[name], &[]);
+        retaint(site.admin(), name, &by_hand).ok();
+    }
+    site.set_policy(policy);
+    eventually_eq(|| site.admin().taints("db-1"), [by_hand[0]]);
+    site.set_policy(NO_RULES);
+    eventually_eq(|| site.admin().taints("db-1"), NOTHING);
+    assert_eq!(site.admin().taints("web-1"), by_hand);
+}
+
+fn gpu_nodes_take_only_pods_that_tolerate_them(policy: &str) {
+    const TAINT: &str = "dedicated=gpu:NoSchedule";
+    let site = Installation::start(Setup::policy(policy).with_controllers());
+    let admin = site.admin();
+    let kubelet = schedulable(&site, &[(POOL, "gpu-spot")], TAINT);
+    assert_eq!(
+        admin.label("n1", "example.com/tier").as_deref(),
+        Some("premium")
+    );
+
+    let mut trainer = fixtures::pod("trainer", "");
+    trainer["spec"]["tolerations"] = json!([{"key": "dedicated", "value": "gpu"}]);
+    for pod in [trainer, fixtures::pod("web", "")] {
+        admin.create(&paths::pods("default"), &pod).ok();
+    }
+    eventually_eq(
+        || admin.get(&paths::pod("default", "trainer")).ok()["spec"]["nodeName"].take(),
+        "n1",
+    );
+    assert_kept_off(&site, &paths::pod("default", "web"), TAINT);
+
+    let leaving = relabel(&kubelet.api, &paths::node("n1"), json!({POOL: "general"}));
+    assert_has(&leaving.refused(403), r#"rule "pool-is-fixed""#);
+    assert_eq!(
+        Kubelet::join(site.cluster(), "n2", &[(POOL, "general")]).born_with,
+        NOTHING
+    );
+}
+
+fn only_the_platform_team_moves_the_pci_boundary(policy: &str) {
+    const PCI: &str = "node-restriction.kubernetes.io/pci";
+    const TAINT: &str = "pci.example.com/only=true:NoSchedule";
+    let site = Installation::with_policy(policy);
+    let (admin, path) = (site.admin(), paths::node("n1"));
+    let claim = fixtures::node("n1", &[(PCI, "true")]);
+    assert_has(
+        &site
+            .cluster()
+            .kubelet("n1")
+            .create(paths::NODES, &claim)
+            .refused(403),
+        PCI,
+    );
+
+    Kubelet::join(site.cluster(), "n1", &[]);
+    let team = editor(&site, &["platform-admins"]);
+    for (value, taints) in [(json!("true"), &[TAINT][..]), (json!(null), &[])] {
+        let denied = relabel(admin, &path, json!({PCI: value})).refused(403);
+        assert_has(&denied, "only group platform-admins may change it");
+        relabel(&team, &path, json!({PCI: value})).ok();
+        eventually_eq(|| admin.taints("n1"), taints);
+        assert_eq!(fixtures::taints(&retaint(admin, "n1", &[]).ok()), taints);
+    }
+    assert_has(
+        &retaint(admin, "n1", &[TAINT]).refused(403),
+        r#"rule "pci-boundary""#,
+    );
+}
+
+fn a_node_shows_its_pool_as_a_role_that_its_kubelet_cannot_choose(policy: &str) {
+    let site = Installation::with_policy(policy);
+    let (admin, path) = (site.admin(), paths::node("n1"));
+    let kubelet = Kubelet::join(site.cluster(), "n1", &[(POOL, "batch")]);
+    eventually("the role is added", || {
+        admin.label("n1", "node-role.kubernetes.io/batch").is_some()
+    });
+    let choice = relabel(&kubelet.api, &path, json!({POOL: "ingress"}));
+    assert_has(&choice.refused(403), r#"rule "pool-is-fixed""#);
+
+    relabel(admin, &path, json!({POOL: "web"})).ok();
+    let row = admin.kubectl(&["get", "nodes", "--no-headers"]).ok().stdout;
+    assert_eq!(row.split_whitespace().nth(2), Some("web"), "{row}");
+}
+
+fn values_stay_out_of_annotations_and_production_is_guarded(policy: &str) {
+    let site = Installation::with_policy(policy);
+    let (admin, production) = (site.admin(), site.admin().new_namespace("prod"));
+    for (namespace, tier) in [("default", None), (production.as_str(), Some("production"))] {
+        let mut manifest = fixtures::secret("db", &[]);
+        manifest["stringData"] = json!({"password": "hunter2\n"});
+        kubectl_apply(admin, &manifest, &["-n", namespace])
+            .ok()
+            .stderr_has(r#"rule "hygiene": the value of "password""#);
+        let stored = admin.get(&paths::secret(namespace, "db")).ok();
+        assert!(!stored["metadata"].to_string().contains("hunter2"));
+        assert_eq!(label(&stored, "example.com/tier"), tier);
+    }
+    admin.delete(&paths::secret("default", "db")).ok();
+
+    let (path, change) = (
+        paths::secret(&production, "db"),
+        json!({"stringData": {"password": "new"}}),
+    );
+    let mut tls = fixtures::secret("tls", &[("tls.crt", "x"), ("tls.key", "y")]);
+    tls["type"] = "kubernetes.io/tls".into();
+    for answer in [
+        admin.merge_patch(&path, &change),
+        admin.delete(&path),
+        admin.create(&paths::secrets(&production), &tls),
+    ] {
+        assert_has(&answer.refused(403), r#"rule "production""#);
+    }
+    let issuer = "system:serviceaccount:cert-manager:cert-manager";
+    site.cluster()
+        .user(issuer, &["system:masters"])
+        .merge_patch(&path, &change)
+        .ok();
+    editor(&site, &["platform-admins"]).delete(&path).ok();
+}
+
+fn a_waiting_pod_is_placed_only_once_the_agent_runs(policy: &str) {
+    const GATE: &str = "readiness.k8s.io/agent:NoSchedule";
+    let site = Installation::start(Setup::policy(policy).with_controllers());
+    let (admin, web) = (site.admin(), paths::pod("default", "web"));
+    admin.ensure_namespace("security");
+    admin
+        .create(
+            &paths::daemonsets("security"),
+            &fixtures::daemon_set("agent", &[]),
+        )
+        .ok();
+    admin
+        .create(&paths::pods("default"), &fixtures::pod("web", ""))
+        .ok();
+    let _kubelet = schedulable(&site, &[], GATE);
+
+    let agent = daemon_pod(admin, "security", "n1");
+    fixtures::set_pod_ready(admin, "security", &agent, false);
+    assert_kept_off(&site, &web, GATE);
+    assert_eq!(admin.taints("n1"), [GATE]);
+
+    fixtures::set_pod_ready(admin, "security", &agent, true);
+    eventually_eq(|| admin.get(&web).ok()["spec"]["nodeName"].take(), "n1");
+    assert_eq!(admin.taints("n1"), NOTHING);
+}

@@ -1,0 +1,110 @@
+//! Secrets whose data, or whose deletion, is kept to certain people.
+
+use nodestamp_tests::{Api, Installation, Setup, eventually_eq, fixtures, paths};
+use serde_json::json;
+
+use crate::support::*;
+
+const POLICY: &str = "version: 1
+secrets:
+  - {name: throwaway, match: {names: ['tmp-*']}, labels: {present: {scratch: ''}}}
+  - name: vault
+    match: {names: ['*db'], selector: '!scratch'}
+    protect: {data: true, delete: true, allow: {groups: [platform]}}
+  - {name: keep, match: {names: [kept]}, protect: {delete: true}}
+  - {name: frozen, match: {names: [frozen]}, protect: {data: true}}
+";
+
+fn create(api: &Api, namespace: &str, name: &str) -> String {
+    let secret = fixtures::secret(name, &[("k", "v")]);
+    api.create(&paths::secrets(namespace), &secret).ok();
+    paths::secret(namespace, name)
+}
+
+#[test]
+fn only_those_allowed_change_a_protected_secrets_data() {
+    let site = Installation::with_policy(POLICY);
+    let user = editor(&site, &[]);
+    let path = create(&user, "default", "db");
+    for (key, answer) in [
+        (
+            "k",
+            user.merge_patch(&path, &json!({"stringData": {"k": "w"}})),
+        ),
+        ("k", user.merge_patch(&path, &json!({"data": null}))),
+        ("k", user.put(&path, &fixtures::secret("db", &[("k", "")]))),
+        (
+            "new",
+            user.apply(&path, &fixtures::secret("db", &[("new", "")])),
+        ),
+    ] {
+        let why = format!(
+            r#"rule "vault": the key "{key}" is protected, and only group platform may change it"#
+        );
+        assert_has(&answer.refused(403), &why);
+    }
+    relabel(&user, &path, json!({"own": "1"})).ok();
+    user.put(&path, &fixtures::secret("db", &[("k", "v")])).ok();
+    let change = json!({"stringData": {"k": "w"}});
+    editor(&site, &["platform"])
+        .merge_patch(&path, &change)
+        .ok();
+
+    user.merge_patch(&create(&user, "default", "kept"), &change)
+        .ok();
+    user.delete(&create(&user, "default", "frozen")).ok();
+}
+
+#[test]
+fn a_protected_secret_survives_a_deletion_single_or_by_collection() {
+    let site = Installation::with_policy(POLICY);
+    let (user, secrets) = (editor(&site, &[]), paths::secrets("default"));
+    let path = create(&user, "default", "db");
+    let unprotected = create(&user, "default", "cache");
+    for path in [&path, &secrets] {
+        assert_has(
+            &user.delete(path).refused(403),
+            r#"rule "vault": the Secret "db" is protected, and only group platform may delete it"#,
+        );
+    }
+    user.get(&path).ok();
+    // The API server deletes a collection one by one, and does not take that back.
+    user.get(&unprotected).refused(404);
+    editor(&site, &["platform"]).delete(&secrets).ok();
+    user.get(&path).refused(404);
+}
+
+#[test]
+fn a_label_does_not_take_a_secret_out_of_its_protection() {
+    let site = Installation::with_policy(NO_RULES);
+    let user = editor(&site, &[]);
+    let [path, throwaway] = ["db", "tmp-db"].map(|name| create(&user, "default", name));
+    site.set_policy(POLICY);
+
+    assert_has(
+        &relabel(&user, &path, json!({"scratch": ""})).refused(403),
+        "only group platform may take it out of the rule's selector",
+    );
+    // Here it is the policy that adds the label.
+    let edited = relabel(&user, &throwaway, json!({"own": "1"})).ok();
+    assert_eq!(label(&edited, "scratch"), Some(""));
+
+    relabel(&editor(&site, &["platform"]), &path, json!({"scratch": ""})).ok();
+    let entering = json!({"metadata": {"labels": null}, "stringData": {"k": "w"}});
+    assert_has(
+        &user.merge_patch(&path, &entering).refused(403),
+        r#"the key "k" is protected"#,
+    );
+    user.delete(&path).ok();
+}
+
+#[test]
+fn a_namespace_that_holds_protected_secrets_can_be_deleted() {
+    let site = Installation::start(Setup::policy(POLICY).with_controllers());
+    let admin = site.admin();
+    let namespace = admin.new_namespace("doomed");
+    let path = create(admin, &namespace, "kept");
+    assert_has(&admin.delete(&path).refused(403), "no one may delete it");
+    admin.delete(&paths::namespace(&namespace)).ok();
+    eventually_eq(|| admin.get(&paths::namespace(&namespace)).code, 404);
+}
