@@ -14,7 +14,7 @@ use crate::exit::Exit;
 use crate::pipeline::{DryRun, WriteArgs};
 use crate::report::{self, Format};
 use crate::select::{Keep, Selection};
-use crate::{label, patch, secret, taint, terminal};
+use crate::{label, patch, policy, secret, status, taint, terminal};
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -41,6 +41,16 @@ pub enum Command {
     Patch(patch::PatchArgs),
     #[command(subcommand)]
     Secret(secret::SecretCommand),
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
+    Status(status::StatusArgs),
+    /// Put every rule in audit, so that nothing is changed or denied; gates still lift
+    ///
+    /// It sets the annotation nodestamp.io/paused on the policy's ConfigMap, and works while the
+    /// stored policy is invalid or missing.
+    Pause(WriteArgs),
+    /// End a pause
+    Resume(WriteArgs),
     /// Print a script that completes nodestamp's commands and flags
     #[command(after_help = "Examples:
   source <(nodestamp completion bash)
@@ -62,6 +72,9 @@ impl Command {
             Self::Label(args) => Some(args.write.report_format()),
             Self::Patch(args) => Some(args.write.report_format()),
             Self::Secret(command) => command.report_format(),
+            Self::Policy(command) => command.report_format(),
+            Self::Status(args) => Some((args.output.format.into(), DryRun::None)),
+            Self::Pause(write) | Self::Resume(write) => Some(write.report_format()),
             _ => None,
         }
     }

@@ -94,23 +94,29 @@ pub async fn find(
 }
 
 /// Shows the jobs' evictions, and returns the refusal unless the user or the flags agree to them.
-/// A dry run asks nothing, and shows them in its report.
+/// A dry run asks nothing, and shows them in its report. `besides` is an effect that needs consent
+/// even if no pod is evicted.
 pub async fn confirm(
     jobs: &[Job<'_>],
     preview: Result<(), ApiError>,
+    besides: Option<String>,
     args: &EvictionArgs,
     write: &WriteArgs,
 ) -> Result<(), Invalid> {
     let count: usize = jobs.iter().map(|job| job.evictions.len()).sum();
     let effect = match (&preview, count) {
-        (Ok(()), 0) => return Ok(()),
-        (Ok(()), 1) => "this evicts 1 pod".into(),
-        (Ok(()), _) => format!("this evicts {count} pods"),
+        (Ok(()), 0) => None,
+        (Ok(()), _) => Some(format!("evicts {}", terminal::count(count, "pod"))),
         (Err(error), _) => {
             terminal::warn(format_args!("cannot list pods: {error}"));
-            "this may evict pods that could not be listed".into()
+            Some("may evict pods that could not be listed".into())
         }
     };
+    let effects: Vec<String> = besides.into_iter().chain(effect).collect();
+    if effects.is_empty() {
+        return Ok(());
+    }
+    let effect = format!("this {}", effects.join(", and "));
     if !write.is_dry_run() {
         for job in jobs.iter().filter(|job| !job.evictions.is_empty()) {
             terminal::note(format_args!("{} evicts:", job.title()));

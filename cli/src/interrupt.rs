@@ -24,7 +24,6 @@ impl std::error::Error for Interrupted {}
 /// Takes over the signals. From here on the main thread must not block, so read stdin first.
 pub fn listen() {
     static ONCE: Once = Once::new();
-    let count = || SIGNALS.send_modify(|count| *count += 1);
     ONCE.call_once(|| {
         #[cfg(unix)]
         {
@@ -33,7 +32,7 @@ pub fn listen() {
             for mut signals in kinds.into_iter().flat_map(signal) {
                 tokio::spawn(async move {
                     while signals.recv().await.is_some() {
-                        count();
+                        request();
                     }
                 });
             }
@@ -41,10 +40,15 @@ pub fn listen() {
         #[cfg(not(unix))]
         tokio::spawn(async move {
             while tokio::signal::ctrl_c().await.is_ok() {
-                count();
+                request();
             }
         });
     });
+}
+
+/// Does what a signal does.
+pub fn request() {
+    SIGNALS.send_modify(|count| *count += 1);
 }
 
 /// From here on a signal no longer ends the command: the caller reports what was and was not done.

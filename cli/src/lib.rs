@@ -8,14 +8,18 @@ pub mod cluster;
 pub mod evictions;
 pub mod exit;
 pub mod input;
+mod install;
 pub mod interrupt;
 mod label;
 pub mod manual;
 mod patch;
+mod pause;
 pub mod pipeline;
+mod policy;
 pub mod report;
 mod secret;
 pub mod select;
+mod status;
 mod taint;
 pub mod terminal;
 mod wait;
@@ -26,6 +30,7 @@ use anyhow::Result;
 
 use crate::args::{Cli, Command};
 use crate::exit::Exit;
+use crate::pause::Wanted;
 
 /// Runs the command line `args`, whose first word is the program's name.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> Exit {
@@ -68,6 +73,10 @@ async fn dispatch(
         Command::Label(args) => label::run(args, connection).await,
         Command::Patch(args) => patch::run(args, connection).await,
         Command::Secret(command) => command.run(connection).await,
+        Command::Policy(command) => command.run(connection).await,
+        Command::Status(args) => status::run(args, connection).await,
+        Command::Pause(write) => pause::run(Wanted::Paused, write, connection).await,
+        Command::Resume(write) => pause::run(Wanted::Running, write, connection).await,
         Command::Completion { shell } => Ok(manual::completion(*shell)),
         Command::Man => manual::man_page(),
     }

@@ -51,6 +51,20 @@ pub fn diff_line(text: impl Display) {
     line(style, text);
 }
 
+/// `1 node`, `2 nodes`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first `limit` names, and how many more there are.
+pub fn some_of(names: &[impl AsRef<str>], limit: usize) -> String {
+    let shown: Vec<_> = names.iter().take(limit).map(AsRef::as_ref).collect();
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
 /// Exact bytes on stdout, for text that is already safe and for `secret get`.
 ///
 /// A closed pipe is no error, and no reason to leave the remaining targets undone.

@@ -19,16 +19,27 @@ fn stdout(program: impl AsRef<Path>, args: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-#[test]
-fn the_reference_is_up_to_date() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/cli-reference.md");
-    let reference = nodestamp::manual::reference();
+fn assert_up_to_date(file: &str, generated: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(file);
     if env::var_os("UPDATE").is_some_and(|value| value == "1") {
-        fs::write(&path, &reference).unwrap();
+        fs::write(&path, generated).unwrap();
     }
     assert!(
-        fs::read_to_string(&path).unwrap() == reference,
-        "docs/cli-reference.md is stale: run this test with UPDATE=1"
+        fs::read_to_string(&path).unwrap() == generated,
+        "{file} is stale: run this test with UPDATE=1"
+    );
+}
+
+#[test]
+fn the_reference_is_up_to_date() {
+    assert_up_to_date("docs/cli-reference.md", &nodestamp::manual::reference());
+}
+
+#[test]
+fn the_policy_schema_is_up_to_date() {
+    assert_up_to_date(
+        "deploy/policy.schema.json",
+        &stdout(BINARY, &["policy", "schema"]),
     );
 }
 

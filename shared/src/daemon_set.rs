@@ -101,6 +101,17 @@ pub fn gate_problem(
     Some(format!("the DaemonSet {name} {problem}"))
 }
 
+/// The DaemonSet that controls a pod, if one does.
+pub fn owner_of(pod: &Value) -> Option<DaemonSetName> {
+    let metadata = &pod["metadata"];
+    let mut owners = metadata["ownerReferences"].as_array()?.iter();
+    let owner = owners.find(|owner| owner["controller"] == true && owner["kind"] == "DaemonSet")?;
+    Some(DaemonSetName {
+        namespace: metadata["namespace"].as_str()?.to_owned(),
+        name: owner["name"].as_str()?.to_owned(),
+    })
+}
+
 /// The selector of a DaemonSet's pods, from its `spec.selector`.
 pub fn pod_selector(selector: &Value) -> Option<Selector> {
     let term = Term::deserialize(selector).ok()?;

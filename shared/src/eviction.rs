@@ -50,6 +50,9 @@ pub struct Eviction {
     pub after_seconds: u64,
     /// Whether a controller will make a new pod.
     pub recreated: bool,
+    /// Its DaemonSet deletes it, because the node's labels no longer fit.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub deselected: bool,
     /// The budgets in its namespace that cover it and would be broken.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub budgets: Vec<String>,
@@ -76,6 +79,17 @@ impl Eviction {
         Some(Self::of(pod, seconds.try_into().unwrap_or(0)))
     }
 
+    /// The eviction of a DaemonSet's pod from a node that the DaemonSet stops selecting.
+    pub fn by_deselection(pod: &Value) -> Option<Self> {
+        pod["metadata"]["deletionTimestamp"]
+            .is_null()
+            .then(|| Self {
+                recreated: false,
+                deselected: true,
+                ..Self::of(pod, 0)
+            })
+    }
+
     /// The eviction of `pod`, for whatever cause.
     pub fn of(pod: &Value, after_seconds: u64) -> Self {
         let metadata = &pod["metadata"];
@@ -85,6 +99,7 @@ impl Eviction {
             name: text(&metadata["name"]),
             after_seconds,
             recreated: items(&metadata["ownerReferences"]).any(|owner| owner["controller"] == true),
+            deselected: false,
             budgets: Vec::new(),
             labels: edit::labels_of(pod),
             ready: items(&pod["status"]["conditions"])
@@ -101,7 +116,9 @@ impl fmt::Display for Eviction {
             0 => f.write_str("at once")?,
             seconds => write!(f, "after {seconds}s")?,
         }
-        if !self.recreated {
+        if self.deselected {
+            f.write_str("; its DaemonSet no longer selects the node")?;
+        } else if !self.recreated {
             f.write_str("; no controller will re-create it")?;
         }
         if !self.budgets.is_empty() {

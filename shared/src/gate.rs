@@ -43,6 +43,12 @@ impl fmt::Display for Until {
     }
 }
 
+impl serde::Serialize for Until {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 /// What a gate needs to know that is not on the node.
 #[derive(Clone, Copy)]
 pub struct Surroundings<'a> {

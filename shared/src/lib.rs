@@ -4,6 +4,7 @@
 //! CLI all call this crate, and none keeps a copy of a rule.
 
 pub mod admission;
+pub mod autoscaler;
 pub mod daemon_set;
 mod draft;
 pub mod duration;
@@ -11,6 +12,7 @@ pub mod edit;
 pub mod env_file;
 pub mod eviction;
 pub mod explain;
+pub mod forecast;
 pub mod gate;
 pub mod invalid;
 pub mod key;

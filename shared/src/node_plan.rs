@@ -48,7 +48,8 @@ pub enum Scope {
 }
 
 /// A gate that a node waits at, or will once its plan is applied.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ClosedGate {
     pub rule: String,
     pub taint: Taint,

@@ -146,6 +146,17 @@ impl Plan {
         self.patch.is_empty()
     }
 
+    /// The same patch, with the change to a node's record left unsaid unless it is the only one.
+    #[must_use]
+    pub fn without_bookkeeping(mut self) -> Self {
+        if self.changes.len() > 1 {
+            self.changes.retain(|change| {
+                (change.field, &*change.key) != (Field::Annotation, crate::record::ANNOTATION)
+            });
+        }
+        self
+    }
+
     /// The patch, made to fail unless the object still has this resourceVersion.
     ///
     /// A stale one gives 409, or 422 if a later operation no longer applies: on either, read again.

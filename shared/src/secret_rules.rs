@@ -14,10 +14,9 @@ use crate::{
 };
 
 /// Whether the chart keeps this Secret from the webhook, so that `policy sync` should pass it by too.
-pub fn is_exempt(secret: &Object, server_namespace: &str) -> bool {
-    secret.namespace() == "kube-system"
-        || secret.namespace() == server_namespace
-        || secret.secret_type() == "helm.sh/release.v1"
+pub fn is_exempt(secret: &Object, excluded_namespaces: &[String]) -> bool {
+    let mut excluded = excluded_namespaces.iter();
+    excluded.any(|name| name == secret.namespace()) || secret.secret_type() == "helm.sh/release.v1"
 }
 
 pub struct SecretPlan {

@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+/// Where the chart puts the server unless told otherwise.
+pub const DEFAULT_NAMESPACE: &str = "nodestamp-system";
 /// The ConfigMap, in the server's namespace, and its key.
 pub const CONFIG_MAP: &str = "nodestamp-status";
 pub const CONFIG_MAP_KEY: &str = "status.json";

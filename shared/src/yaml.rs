@@ -77,6 +77,15 @@ pub fn document<T: DeserializeOwned>(text: &str, what: &str) -> Result<T, Invali
     }
 }
 
+/// The parser's messages can quote the text, which may be a Secret's value.
+pub fn without_content(mut error: Invalid) -> Invalid {
+    let is_ours = ["duplicate key", "aliases expand", "lists and maps"];
+    if !is_ours.iter().any(|start| error.message.starts_with(start)) {
+        error.message = "not valid JSON or YAML".into();
+    }
+    error
+}
+
 pub(crate) fn place(location: Location) -> Place {
     Place {
         line: location.line(),

@@ -30,6 +30,8 @@ pub(super) struct Request<'a> {
     pub body: Option<(&'static str, Bytes)>,
     /// Set for a write to a Secret, whose values the server's messages may repeat.
     pub scrubber: Option<&'a Scrubber>,
+    /// Takes the server's warnings, which are otherwise printed.
+    pub warnings: Option<&'a RefCell<Vec<String>>>,
 }
 
 impl Request<'_> {
@@ -40,6 +42,7 @@ impl Request<'_> {
             accept: "application/json",
             body: None,
             scrubber: None,
+            warnings: None,
         }
     }
 
@@ -207,7 +210,9 @@ impl Http {
     fn show_warnings(&self, request: &Request<'_>, headers: &HeaderMap) {
         for header in headers.get_all(WARNING) {
             let text = request.clean(warning_text(&String::from_utf8_lossy(header.as_bytes())));
-            if self.warned.borrow_mut().insert(text.clone()) {
+            if let Some(warnings) = request.warnings {
+                warnings.borrow_mut().push(text);
+            } else if self.warned.borrow_mut().insert(text.clone()) {
                 terminal::warn(text);
             }
         }

@@ -140,6 +140,23 @@ impl Cluster {
         self.write(Method::POST, target, url, body, object).await
     }
 
+    /// Creates the object in a dry run, and returns the warnings, which come with an error too.
+    pub async fn rehearse(
+        &self,
+        target: &Target,
+        object: &Value,
+    ) -> (Vec<String>, Option<ApiError>) {
+        let warnings = std::cell::RefCell::default();
+        let request = Request {
+            method: Method::POST,
+            body: Some(("application/json", object.to_string().into())),
+            warnings: Some(&warnings),
+            ..Request::get(write_url(target.collection_url(), Commit::DryRun))
+        };
+        let error = self.http.json::<Value>(&request).await.err();
+        (warnings.take(), error)
+    }
+
     /// Deletes `current` only: a 409 if the object has changed since. Returns what remains of an
     /// object that finalizers hold back.
     pub async fn delete(

@@ -152,7 +152,7 @@ impl<'a> Pipeline<'a> {
         let consent = match evictions {
             Some(args) => {
                 let preview = evictions::preview(self, &mut jobs).await;
-                evictions::confirm(&jobs, preview, args, self.args).await
+                evictions::confirm(&jobs, preview, None, args, self.args).await
             }
             None => Ok(()),
         };

@@ -2,17 +2,59 @@
 
 use std::fmt::Write;
 
+use clap::{Args, ValueEnum};
 use nodestamp_shared::text::printable;
 use serde::Serialize;
 
+use super::Format;
 use crate::terminal;
+
+/// `-o` for a command whose result is one document, not a list of objects.
+#[derive(Args)]
+pub struct OutputArg {
+    /// How to print the result
+    #[arg(
+        short = 'o',
+        long = "output",
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
+    pub format: DocumentFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum DocumentFormat {
+    Text,
+    Json,
+    Yaml,
+}
+
+impl From<DocumentFormat> for Format {
+    fn from(format: DocumentFormat) -> Self {
+        match format {
+            DocumentFormat::Text => Self::Text,
+            DocumentFormat::Json => Self::Json,
+            DocumentFormat::Yaml => Self::Yaml,
+        }
+    }
+}
+
+impl OutputArg {
+    pub fn print(&self, document: &impl Serialize, print_text: impl FnOnce()) {
+        match self.format {
+            DocumentFormat::Text => print_text(),
+            DocumentFormat::Json => print_json(document),
+            DocumentFormat::Yaml => print_yaml(document),
+        }
+    }
+}
 
 pub fn print_json(value: &impl Serialize) {
     let text = serde_json::to_string_pretty(value).expect("reports have only string keys");
     terminal::raw((escape_hazards(&text) + "\n").as_bytes());
 }
 
-pub(super) fn print_json_line(value: &impl Serialize) {
+pub fn print_json_line(value: &impl Serialize) {
     let text = serde_json::to_string(value).expect("reports have only string keys");
     terminal::raw((escape_hazards(&text) + "\n").as_bytes());
 }

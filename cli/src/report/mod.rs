@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use nodestamp_shared::{invalid::Invalid, secret_data};
 use serde::Serialize;
 
-pub use self::document::{print_json, print_yaml};
+pub use self::document::{OutputArg, print_json, print_json_line, print_yaml};
 pub use self::item::{Item, Listing, Status};
 use crate::exit::Exit;
 use crate::pipeline::{DryRun, WriteArgs};

@@ -15,7 +15,7 @@ const OPS: &[&str] = &["add", "remove", "replace", "move", "copy", "test"];
 /// Reads a list of operations from JSON or YAML. Several YAML documents run one after another.
 pub fn parse(text: &str) -> Result<Vec<PatchOperation>, Invalid> {
     let mut entries = Vec::new();
-    for document in yaml::documents::<Value>(text).map_err(without_content)? {
+    for document in yaml::documents::<Value>(text).map_err(yaml::without_content)? {
         match document {
             Value::Array(list) => entries.extend(list),
             Value::Object(single) if single.contains_key("op") => entries.push(single.into()),
@@ -39,15 +39,6 @@ pub fn parse(text: &str) -> Result<Vec<PatchOperation>, Invalid> {
             .map_err(|error| numbered(index, entry["op"].as_str(), entry["path"].as_str(), error))
     };
     entries.iter().enumerate().map(check).collect()
-}
-
-/// The parser's messages can quote the text, which may be a Secret's value.
-fn without_content(mut error: Invalid) -> Invalid {
-    let is_ours = ["duplicate key", "aliases expand", "lists and maps"];
-    if !is_ours.iter().any(|start| error.message.starts_with(start)) {
-        error.message = "not valid JSON or YAML".into();
-    }
-    error
 }
 
 fn operation(entry: &Value) -> Result<PatchOperation, Invalid> {
