@@ -232,6 +232,24 @@ impl Api {
         Ok(self.0.client.request(request).await?)
     }
 
+    /// The events of a watch, until it ends or breaks. A refused watch has none.
+    pub fn watch(&self, path: &str) -> impl Iterator<Item = Value> + use<> {
+        let response = RUNTIME.block_on(self.send("GET", path, HeaderMap::new(), Bytes::new()));
+        let accepted = response.ok().filter(|answer| answer.status().is_success());
+        let mut body = accepted.map(http::Response::into_body);
+        let mut unread = Vec::new();
+        std::iter::from_fn(move || {
+            loop {
+                if let Some(end) = unread.iter().position(|byte| *byte == b'\n') {
+                    let rest = unread.split_off(end + 1);
+                    return serde_json::from_slice(&std::mem::replace(&mut unread, rest)).ok();
+                }
+                let frame = RUNTIME.block_on(body.as_mut()?.frame())?.ok()?;
+                unread.extend_from_slice(frame.data_ref()?);
+            }
+        })
+    }
+
     /// The items of a collection.
     #[track_caller]
     pub fn list(&self, path: &str) -> Vec<Value> {
