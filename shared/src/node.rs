@@ -132,6 +132,15 @@ impl Node {
             && self.conditions == other.conditions
     }
 
+    /// Whether this change to a label or taint is in effect.
+    pub fn shows(&self, change: &Change) -> bool {
+        let slot = Slot {
+            effect: change.effect,
+            key: Cow::Borrowed(&change.key),
+        };
+        change.field != Field::Annotation && self.get(&slot) == change.new.as_deref()
+    }
+
     pub(crate) fn get(&self, slot: &Slot) -> Option<&str> {
         let Some(effect) = slot.effect else {
             return self.labels.get(&*slot.key).map(String::as_str);

@@ -22,11 +22,19 @@ pub fn fingerprint(value: &impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
+fn prints(change: &Change) -> (u64, u64) {
+    (
+        fingerprint(&(&change.key, change.effect)),
+        fingerprint(&change.new),
+    )
+}
+
 #[derive(Default)]
 pub struct Backoff {
     failures: u32,
     repeats: u32,
-    recent_changes: Vec<u64>,
+    /// Of each, the fingerprints of its key and of its new value.
+    recent_changes: Vec<(u64, u64)>,
     not_before: Option<Instant>,
     /// What to report while the node is out of line.
     pub trouble: Option<String>,
@@ -58,13 +66,25 @@ impl Backoff {
         }
     }
 
-    pub fn wrote<'a>(&mut self, changes: impl Iterator<Item = &'a Change>, now: Instant) {
+    /// Trouble that is long over must not be given as the reason for a later wait.
+    pub fn expire(&mut self, now: Instant) {
         if self.not_before.is_some_and(|at| now > at + PEACE) {
             *self = Self::default();
         }
+    }
+
+    /// For a key that comes and goes by design: only the same change twice in a row is a fight.
+    pub fn forget_opposite(&mut self, change: &Change) {
+        let (key, value) = prints(change);
+        self.recent_changes
+            .retain(|recent| recent.0 != key || recent.1 == value);
+    }
+
+    pub fn wrote<'a>(&mut self, changes: impl Iterator<Item = &'a Change>, now: Instant) {
+        self.expire(now);
         let mut again = None;
         for change in changes {
-            let print = fingerprint(&(&change.key, change.effect, &change.new));
+            let print = prints(change);
             if self.recent_changes.contains(&print) {
                 again.get_or_insert(change);
             } else if self.recent_changes.len() < REMEMBERED_CHANGES {
@@ -105,6 +125,8 @@ mod tests {
         );
 
         let later = now + PEACE * 2;
+        backoff.expire(later);
+        assert_eq!(backoff.trouble, None);
         backoff.wrote([change("a")].iter(), later);
         assert_eq!((backoff.waits_until(later), backoff.trouble), (None, None));
     }

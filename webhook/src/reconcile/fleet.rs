@@ -149,6 +149,7 @@ impl<'a> Fleet<'a> {
         if old.plans_like(&tracked.node) {
             return;
         }
+        tracked.backoff.expire(now);
         if old.uid != tracked.node.uid {
             (tracked.backoff, tracked.gated_since) = (Backoff::default(), None);
         }
@@ -283,20 +284,23 @@ impl<'a> Fleet<'a> {
                         changes = changes.join(", "),
                         "patched node"
                     );
-                    // A repeating gate comes and goes by design, and the record follows other changes.
-                    let repeats = |change: &Change| {
+                    let repeats = |change: &&Change| {
                         change.field == Field::Taint
                             && self
                                 .policy
                                 .gates()
                                 .any(|gate| gate.repeat && gate.taint.key == change.key)
                     };
+                    for change in job.plan.changes.iter().filter(repeats) {
+                        tracked.backoff.forget_opposite(change);
+                    }
+                    // The record follows other changes.
                     let alone = job.plan.changes.len() == 1;
                     let contested = job
                         .plan
                         .changes
                         .iter()
-                        .filter(|c| (alone || c.field != Field::Annotation) && !repeats(c));
+                        .filter(|c| alone || c.field != Field::Annotation);
                     tracked.backoff.wrote(contested, now);
                 }
                 Outcome::Stale(_) => tracked.backoff.conflicted(now),

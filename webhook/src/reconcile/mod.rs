@@ -82,8 +82,11 @@ pub async fn run(client: &Client, shared: &Shared, identity: &str, term: &Term) 
             Some((job, outcome)) = writes.next() => {
                 shared.metrics.wrote(outcome.kind());
                 if let Outcome::Stored(node) = &outcome {
-                    shared.metrics.changed(fleet.policy(), &job.plan.changes, Author::Reconciler);
-                    events.changed(node, &job.plan.changes);
+                    // Another webhook can have undone part of the patch.
+                    let mut made = job.plan.changes.clone();
+                    made.retain(|change| node.shows(change));
+                    shared.metrics.changed(fleet.policy(), &made, Author::Reconciler);
+                    events.changed(node, &made);
                 }
                 fleet.finished(&job, outcome, Instant::now());
             }
