@@ -9,7 +9,7 @@ use std::{
 };
 
 use nodestamp_shared::status::State;
-use nodestamp_tests::{Action, eventually, eventually_eq, paths};
+use nodestamp_tests::{Action, Kubelet, eventually, eventually_eq, paths};
 use serde_json::json;
 
 use crate::{support::*, tap::*};
@@ -106,4 +106,36 @@ fn a_failing_node_does_not_take_every_turn_to_evict() {
     eventually_eq(|| tainted(&site, "a:NoExecute"), ["b", "c"]);
     let order: Vec<_> = tap.writes().into_iter().map(|write| write.node).collect();
     assert_eq!(order[..3], ["a", "b", "c"]);
+}
+
+#[test]
+fn a_repeating_gate_that_never_sticks_is_slowed_too_and_leaves_no_event() {
+    let site = without_replicas(
+        "{version: 1, nodes: [{name: wait, gate: {taint: 'a:NoSchedule', until: [{condition: Up=True}], repeat: true}}]}",
+    );
+    add_nodes(&site, &["undone"], &[]);
+    // As under another webhook that takes the change back: the write succeeds and stores nothing.
+    let tap = Tap::spoiling(&site, &[], |request| match written_node(request) {
+        Some("undone") => Action::Rewrite("[]".into()),
+        _ => Action::Pass,
+    });
+    eventually("it has been tried five times", || tap.writes().len() >= 5);
+    let gaps = gaps(&tap.writes());
+    assert!(gaps[3] >= Duration::from_millis(600), "{gaps:?}");
+    let status = status_when(&site, |status| status.nodes.failing == 1);
+    assert_has(
+        &status.out_of_line[0].reason,
+        "keeps undoing `+ taint a:NoSchedule`",
+    );
+
+    site.wait_until_reached();
+    let kubelet = Kubelet::join(site.cluster(), "sound", &[]);
+    kubelet.set_condition("Up", "True").ok();
+    let subjects = || {
+        let events = site.admin().list(&paths::events("default")).into_iter();
+        events
+            .map(|mut event| event["involvedObject"]["name"].take())
+            .collect::<Vec<_>>()
+    };
+    eventually_eq(subjects, ["sound"]);
 }

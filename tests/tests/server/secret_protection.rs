@@ -1,6 +1,6 @@
 //! Secrets whose data, or whose deletion, is kept to certain people.
 
-use nodestamp_tests::{Api, Installation, Setup, eventually_eq, fixtures, paths};
+use nodestamp_tests::{Api, Installation, Setup, eventually, eventually_eq, fixtures, paths};
 use serde_json::json;
 
 use crate::support::*;
@@ -99,12 +99,21 @@ fn a_label_does_not_take_a_secret_out_of_its_protection() {
 }
 
 #[test]
-fn a_namespace_that_holds_protected_secrets_can_be_deleted() {
+fn a_protected_secret_goes_with_its_namespace_but_not_with_an_owner() {
     let site = Installation::start(Setup::policy(POLICY).with_controllers());
     let admin = site.admin();
     let namespace = admin.new_namespace("doomed");
     let path = create(admin, &namespace, "kept");
     assert_has(&admin.delete(&path).refused(403), "no one may delete it");
+
+    let denials = || site.metric("nodestamp_reviews_total", &[("outcome", "denied")]);
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "1"});
+    admin
+        .merge_patch(&path, &json!({"metadata": {"ownerReferences": [owner]}}))
+        .ok();
+    eventually("the garbage collector is denied too", || denials() > 1.0);
+    admin.get(&path).ok();
+
     admin.delete(&paths::namespace(&namespace)).ok();
     eventually_eq(|| admin.get(&paths::namespace(&namespace)).code, 404);
 }

@@ -1,7 +1,7 @@
 //! The metadata that Secret rules set, and their checks on values.
 
 use nodestamp_shared::last_applied::ANNOTATION as LAST_APPLIED;
-use nodestamp_tests::{Installation, fixtures, paths, pki::Ca};
+use nodestamp_tests::{Installation, Setup, fixtures, paths, pki::Ca};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -194,7 +194,11 @@ fn a_tls_secret_needs_a_live_certificate_and_its_own_key() {
 
 #[test]
 fn a_secret_of_one_mebibyte_is_mutated_and_checked() {
-    let site = Installation::with_policy(POLICY);
+    // A debug build on a loaded machine could miss the usual timeout, and be skipped.
+    let site = Installation::start(Setup {
+        values: json!({"webhook": {"timeoutSeconds": 30}}),
+        ..Setup::policy(POLICY)
+    });
     let (admin, path) = (site.admin(), paths::secret("default", "db"));
     let filled = |last: &str| fixtures::secret("db", &[("k", &("x".repeat((1 << 20) - 1) + last))]);
     let created = admin.create(&paths::secrets("default"), &filled("a")).ok();
@@ -207,4 +211,26 @@ fn a_secret_of_one_mebibyte_is_mutated_and_checked() {
         &admin.put(&path, &filled("\n")).refused(403),
         r#"rule "strict""#,
     );
+}
+
+/// The API server lets kubectl take over only the values that the copy still shows.
+#[test]
+fn changing_a_value_in_the_first_server_side_apply_after_redaction_needs_force() {
+    let site = Installation::with_policy(POLICY);
+    let apply = |name, value, flags| {
+        kubectl_apply(
+            site.admin(),
+            &fixtures::secret(name, &[("k", value)]),
+            flags,
+        )
+    };
+    for name in ["unredacted", "db"] {
+        apply(name, "one", &[]).ok();
+    }
+    apply("unredacted", "two", &["--server-side"]).ok();
+    apply("db", "two", &["--server-side"])
+        .exits(1)
+        .stderr_has("conflict");
+    apply("db", "two", &["--server-side", "--force-conflicts"]).ok();
+    apply("db", "three", &["--server-side"]).ok();
 }
