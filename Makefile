@@ -7,7 +7,7 @@ IMAGE ?= nodestamp:$(VERSION)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build test lint demo manifests server image dist bench
+.PHONY: build test lint demo generate server image dist bench
 
 build:
 	cargo build --workspace --locked
@@ -23,9 +23,9 @@ lint:
 demo: build
 	$(TARGET_DIR)/debug/demo
 
-# Regenerates deploy/manifests from the chart.
-manifests:
-	UPDATE_MANIFESTS=1 cargo test --workspace --locked --test install manifests::
+# Rewrites the CLI reference, the policy schema and the plain manifests.
+generate:
+	UPDATE=1 cargo test --workspace --locked --test offline --test install -- up_to_date manifests::
 
 # The static binary that the image ships and the benchmarks measure.
 server:

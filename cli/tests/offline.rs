@@ -26,7 +26,7 @@ fn assert_up_to_date(file: &str, generated: &str) {
     }
     assert!(
         fs::read_to_string(&path).unwrap() == generated,
-        "{file} is stale: run this test with UPDATE=1"
+        "{file} is stale: run `make generate`"
     );
 }
 

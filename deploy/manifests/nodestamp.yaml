@@ -1,4 +1,4 @@
-# Generated from the chart by `make manifests`. Do not edit.
+# Generated from the chart by `make generate`. Do not edit.
 ---
 # Outside kube-system, GKE admits a pod of a system priority class only where a quota covers it.
 apiVersion: v1

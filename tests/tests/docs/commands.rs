@@ -1,0 +1,149 @@
+//! Runs each `nodestamp` command of each page through a shell, on the cluster that the pages imagine.
+
+use std::{fs, path::PathBuf};
+
+use nodestamp_tests::{Api, Installation, Run, fixtures, paths, pki::Ca, programs, scratch_dir};
+use serde_json::{Value, json};
+
+use crate::page::{self, Page};
+
+/// A command, and whether the page shows it failing.
+fn commands(page: &Page) -> Vec<(String, bool)> {
+    let mut found = Vec::new();
+    for (language, text) in page.blocks() {
+        if language == "sh" {
+            let text = text.replace("\\\n", "");
+            let ours = text.lines().filter(|line| line.starts_with("nodestamp "));
+            found.extend(ours.map(|line| (line.to_owned(), false)));
+        }
+        for session in format!("\n{text}").split("\n$ ").skip(1) {
+            let (line, shown) = session.split_once('\n').unwrap_or((session, ""));
+            let fails = shown.contains("error:") || shown.contains("[y/N]");
+            found.extend(
+                line.starts_with("nodestamp ")
+                    .then(|| (line.to_owned(), fails)),
+            );
+        }
+    }
+    found
+}
+
+fn gpu_node(name: &str) -> Value {
+    fixtures::node(name, &[("pool", "gpu"), ("example.com/pool", "gpu")])
+}
+
+fn stage_objects(admin: &Api) {
+    admin.ensure_namespace("shop");
+    for name in ["gpu-1", "gpu-2"] {
+        admin.create(paths::NODES, &gpu_node(name)).ok();
+    }
+    admin
+        .create(&paths::pods("shop"), &fixtures::pod("debug", "gpu-1"))
+        .ok();
+    for (name, key) in [("db-password", "password"), ("old-token", "token")] {
+        admin
+            .create(
+                &paths::secrets("default"),
+                &fixtures::secret(name, &[(key, "value")]),
+            )
+            .ok();
+    }
+    let labels = json!({"labels": {"app": "web"}});
+    let mut template = json!({"metadata": labels, "spec": fixtures::pod("web", "")["spec"]});
+    let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": template});
+    let web = json!({"metadata": {"name": "web", "labels": {"app": "web"}}, "spec": spec});
+    admin.create(&paths::deployments("default"), &web).ok();
+    template["spec"]["restartPolicy"] = "Never".into();
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"suspend": true, "template": template}});
+    admin
+        .apply("/apis/batch/v1/namespaces/default/jobs/migrate", &job)
+        .ok();
+}
+
+fn stage_files(admin: &Api, policy: &str) -> PathBuf {
+    let pair = Ca::generate().server(&["web.example.com"]);
+    let mut edited = gpu_node("gpu-1");
+    edited["metadata"]["labels"]["team"] = "data".into();
+    let dir = scratch_dir("docs");
+    for (name, content) in [
+        ("policy.yaml", policy.to_owned()),
+        ("node.yaml", gpu_node("gpu-1").to_string()),
+        ("edited.yaml", edited.to_string()),
+        (
+            "secret.yaml",
+            admin.get(&paths::secret("default", "db-password")).text,
+        ),
+        (
+            "cluster.json",
+            admin
+                .kubectl(&["get", "nodes,pods", "-A", "-o", "json"])
+                .ok()
+                .stdout,
+        ),
+        (
+            "ops.yaml",
+            "- {op: replace, path: /spec/replicas, value: 2}".to_owned(),
+        ),
+        (".env", "USER=shop".to_owned()),
+        ("web.crt", pair.cert),
+        ("web.key", pair.key),
+    ] {
+        fs::write(dir.join(name), content).unwrap();
+    }
+    fs::create_dir_all(dir.join(".config/fish/completions")).unwrap();
+    dir
+}
+
+#[test]
+fn every_command_runs() {
+    let readme = Page::read("README.md");
+    let policy = readme.policies().next().unwrap();
+    let binaries = programs::built("nodestamp").with_file_name("");
+    let path = format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap());
+    let mut ran = 0;
+    for page in page::all() {
+        let (mut commands, mut leaving) = (commands(&page), Vec::new());
+        if commands.is_empty() {
+            continue;
+        }
+        leaving.extend(
+            commands.extract_if(.., |(line, _)| line.starts_with("nodestamp policy release")),
+        );
+        let site = Installation::with_policy(policy);
+        stage_objects(site.admin());
+        let dir = stage_files(site.admin(), policy);
+        let mut run = |(line, fails): (String, bool)| {
+            // No kubelet runs here, so what a patch waits for would never come.
+            let waits = line.starts_with("nodestamp patch")
+                && (line.contains("--wait") || line.contains("--for"));
+            let line = if waits {
+                format!("{line} --dry-run")
+            } else {
+                line
+            };
+            let shell = Run::new("sh")
+                .args(["-c", &line])
+                .identity(site.admin())
+                .current_dir(&dir);
+            let shell = shell
+                .env("PATH", &path)
+                .env("HOME", &dir)
+                .env("DB_PASSWORD", "hunter2");
+            let output = shell.stdin("hunter2").output();
+            assert_eq!(
+                output.code,
+                i32::from(fails),
+                "{}: {line}\n{output:?}",
+                page.name
+            );
+            ran += 1;
+        };
+        commands.into_iter().for_each(&mut run);
+        if !leaving.is_empty() {
+            site.replica(0).stop();
+            site.uninstall();
+            leaving.into_iter().for_each(run);
+        }
+    }
+    assert!(ran > 40, "{ran}");
+}
