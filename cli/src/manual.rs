@@ -53,7 +53,7 @@ pub fn reference() -> String {
     let root = built();
     let mut page = String::from(
         "# CLI reference\n\n\
-         Generated from the program's `--help`: `UPDATE=1 cargo test --workspace --test offline` rewrites it.\n\
+         Generated from the program's `--help`: `make generate` rewrites it.\n\
          [The CLI](cli.md) describes behaviour, output and exit codes.\n",
     );
     for command in leaves(&root) {

@@ -54,7 +54,7 @@ fn stage_objects(admin: &Api) {
     let web = json!({"metadata": {"name": "web", "labels": {"app": "web"}}, "spec": spec});
     admin.create(&paths::deployments("default"), &web).ok();
     template["spec"]["restartPolicy"] = "Never".into();
-    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"suspend": true, "template": template}});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": {"suspend": true, "template": template}});
     admin
         .apply("/apis/batch/v1/namespaces/default/jobs/migrate", &job)
         .ok();
