@@ -181,7 +181,9 @@ fn full_update(policy: &Policy, old: &Node, new: &Node, stance: Stance) -> Outco
         }
     };
 
-    let mut next = draft.record(&wanted, Some(old));
+    // `policy release` under a pause: the gate that it lifts must not start a new record.
+    let released = old.has_record() && !new.has_record() && !policy.is_enforcing();
+    let mut next = draft.record(&wanted, Some(old)).filter(|_| !released);
     if let (Some(next), Some(record)) = (&mut next, &record) {
         next.enter_none_of(record, |slot| protects(&applying, slot));
     }
