@@ -87,6 +87,10 @@ impl<'a> Install<'a> {
             .unwrap_or_else(|_| default_exclusions(&self.namespace))
     }
 
+    pub fn has_configuration(&self) -> bool {
+        !self.validating.is_null()
+    }
+
     /// `None` if the configuration cannot be read.
     pub fn fails_closed(&self) -> Option<bool> {
         let webhooks = self.validating["webhooks"].as_array()?;
@@ -129,13 +133,18 @@ impl<'a> Install<'a> {
         let Some(name) = self.live_holder().await? else {
             return Ok(None);
         };
-        let config_map = self.get("ConfigMap", status::CONFIG_MAP).await?;
-        let text = config_map["data"][status::CONFIG_MAP_KEY].as_str();
-        let status = text.and_then(|text| serde_json::from_str::<Status>(text).ok());
+        let status = self.last_status().await?;
         Ok(Some(Leader {
             status: status.filter(|status| status.leader == name),
             name,
         }))
+    }
+
+    /// What was last published, by a server that may have gone since.
+    pub async fn last_status(&self) -> Result<Option<Status>> {
+        let config_map = self.get("ConfigMap", status::CONFIG_MAP).await?;
+        let text = config_map["data"][status::CONFIG_MAP_KEY].as_str();
+        Ok(text.and_then(|text| serde_json::from_str(text).ok()))
     }
 
     async fn live_holder(&self) -> Result<Option<String>> {

@@ -35,6 +35,11 @@ pub async fn run(wanted: Wanted, write: &WriteArgs, connection: &ConnectionArgs)
             Wanted::Running => "there is no stored policy; storing one also ends any pause",
         });
     }
+    if !report.succeeded() && !install.has_configuration() {
+        terminal::note(
+            "hint: no install was found; check --context, or give its namespace with -n",
+        );
+    }
     Ok(report.finish())
 }
 

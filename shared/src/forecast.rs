@@ -100,7 +100,7 @@ impl<'a> Forecaster<'a> {
     pub fn new(policy: &'a Policy) -> Self {
         Self {
             policy,
-            matches: BTreeMap::new(),
+            matches: policy.nodes.iter().map(|rule| (&*rule.name, 0)).collect(),
             forecast: Forecast::default(),
         }
     }
@@ -122,9 +122,10 @@ impl<'a> Forecaster<'a> {
             Moment::Registering,
             Stance::Enforced,
         );
-        for rule in &self.policy.nodes {
-            let matched = wanted.matched.iter().any(|m| std::ptr::eq(*m, rule));
-            *self.matches.entry(&rule.name).or_default() += usize::from(matched);
+        for rule in &wanted.matched {
+            if let Some(matches) = self.matches.get_mut(rule.name.as_str()) {
+                *matches += 1;
+            }
         }
         self.forecast.total_nodes += 1;
         self.forecast.disrupted += usize::from(planned.impact > Impact::Harmless);

@@ -3,10 +3,12 @@
 use crate::{
     draft::Draft,
     gate::Moment,
-    node::Node,
+    node::{Node, Slot},
     plan::Plan,
     policy::{Policy, Stance},
     record::{Record, Unreadable},
+    status::Gated,
+    taint::Taint,
     wanted::{Reason, Wanted},
 };
 
@@ -17,10 +19,16 @@ pub enum Recorded {
     Remove,
 }
 
-/// Lifts the gates that the record lists or `policy` has for this node, and drops the record.
+/// Lifts the gates that the record lists, `policy` has for this node, or a server last `reported` on
+/// it, and drops the record. No record lists a gate whose taint the node registered with.
 ///
 /// It fails only if it is to remove what a record lists and cannot read it.
-pub fn plan(node: &Node, policy: Option<&Policy>, recorded: Recorded) -> Result<Plan, Unreadable> {
+pub fn plan(
+    node: &Node,
+    policy: Option<&Policy>,
+    reported: &[Gated],
+    recorded: Recorded,
+) -> Result<Plan, Unreadable> {
     let record = match Record::read(node.record.as_deref()) {
         Err(_) if recorded == Recorded::Keep => Record::default(),
         read => read?,
@@ -34,7 +42,21 @@ pub fn plan(node: &Node, policy: Option<&Policy>, recorded: Recorded) -> Result<
             Stance::Enforced,
         )
     });
+    let reported = reported.iter().filter(|gate| gate.node == node.name);
+    let reported: Vec<_> = reported
+        .filter_map(|gate| {
+            let taint: Taint = gate.taint.parse().ok()?;
+            let slot = Slot {
+                effect: Some(taint.effect),
+                key: taint.key.into(),
+            };
+            Some((slot, &gate.rule))
+        })
+        .collect();
     let mut draft = Draft::new(node);
+    for (slot, rule) in &reported {
+        draft.set(slot, None, rule);
+    }
     for (slot, want) in wanted.iter().flat_map(|wanted| &wanted.wants) {
         if let Reason::Gate { .. } = want.reason {
             draft.set(slot, None, want.rule);

@@ -53,6 +53,8 @@ fn syntax_hint(text: &str) -> &'static str {
         "start a comment with #, not //"
     } else if text.contains('\u{a0}') {
         "the text has no-break spaces: make them ordinary ones"
+    } else if text.contains(['\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}', '\u{2013}']) {
+        "the text has curly quotes or long dashes: make them plain ones"
     } else if !is_json
         && text
             .lines()
@@ -116,6 +118,9 @@ fn explain(error: &Error) -> Invalid {
         Error::InvalidBooleanStrict { .. } => {
             Invalid::new("expected a boolean").hint("write true or false")
         }
+        Error::InvalidScalar { ty: "u64", .. } => {
+            Invalid::new("expected a whole number").hint("write digits only, as in 1")
+        }
         Error::AliasReplayLimitExceeded { .. } => Invalid::new(format!(
             "aliases expand to more than {MAX_ALIAS_EVENTS} items"
         ))
@@ -162,6 +167,13 @@ mod tests {
             read("a: 1\n---\nb: 1").unwrap_err().message,
             "the file has 2 YAML documents"
         );
+    }
+
+    #[test]
+    fn what_an_editor_made_of_a_number_or_a_dash_is_named() {
+        let hint = |text| document::<Vec<u64>>(text, "file").unwrap_err().one_line();
+        assert!(hint("[1.0]").contains("expected a whole number"));
+        assert!(hint("\u{2013} 1").contains("long dashes"));
     }
 
     #[test]

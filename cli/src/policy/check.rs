@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use nodestamp_shared::invalid::Invalid;
 use serde_json::json;
 
 use crate::exit::Exit;
@@ -15,12 +16,19 @@ use crate::terminal::{self, count};
 ///
 /// An error exits 2. A rule's `acknowledge: [WARNING-ID]` silences a warning.
 #[derive(Args)]
-#[command(after_help = "Examples:
+#[command(
+    override_usage = "nodestamp policy check <FILE> [OPTIONS]",
+    after_help = "Examples:
   nodestamp policy check policy.yaml --strict
-  kustomize build . | nodestamp policy check -")]
+  kustomize build . | nodestamp policy check -"
+)]
 pub struct CheckArgs {
     /// The policy, bare or inside its ConfigMap manifest
-    file: PathBuf,
+    #[arg(required_unless_present = "filename")]
+    file: Option<PathBuf>,
+    /// As the other policy commands take it
+    #[arg(short, long, hide = true, conflicts_with = "file")]
+    filename: Option<PathBuf>,
     /// Exit 1 if there is a warning
     #[arg(long)]
     strict: bool,
@@ -29,7 +37,9 @@ pub struct CheckArgs {
 }
 
 pub fn run(args: &CheckArgs) -> Result<Exit> {
-    let policy = super::read_policy(&args.file)?;
+    let path = args.file.as_ref().or(args.filename.as_ref());
+    let path = path.expect("clap requires one of the two");
+    let policy = super::read_policy(path)?;
     let warnings = policy.warnings();
     let (nodes, secrets) = (
         policy.node_rules().len(),
@@ -42,7 +52,7 @@ pub fn run(args: &CheckArgs) -> Result<Exit> {
         "warnings": warnings,
     });
     args.output.print(&document, || {
-        let file = input::name(&args.file);
+        let file = input::name(path);
         for warning in &warnings {
             terminal::warn(format_args!("{file}: {warning}"));
             terminal::note(format_args!("hint: {}", warning.hint));
@@ -56,9 +66,7 @@ pub fn run(args: &CheckArgs) -> Result<Exit> {
         terminal::line(terminal::PLAIN, summary);
     });
     if args.strict && !warnings.is_empty() {
-        terminal::error(&nodestamp_shared::invalid::Invalid::new(
-            "--strict allows no warning",
-        ));
+        terminal::error(&Invalid::new("--strict allows no warning"));
         return Ok(Exit::Failed);
     }
     Ok(Exit::Done)

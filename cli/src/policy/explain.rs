@@ -85,7 +85,9 @@ fn print(document: &Document) {
         .filter(|width| *width <= MAX_COLUMN)
         .max()
         .unwrap_or(0);
-    for entry in &explanation.entries {
+    let mut entries: Vec<_> = explanation.entries.iter().collect();
+    entries.sort_by_key(|entry| (entry.entry.starts_with("label"), &entry.entry));
+    for entry in entries {
         let settled = matches!(
             entry.origin,
             Origin::Rule { .. } | Origin::System | Origin::SomeoneElse

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nodestamp_shared::invalid::Invalid;
-use nodestamp_shared::{edit::is_core, node::Node, secret_data, taint::Taint, yaml};
+use nodestamp_shared::taint::{Effect, Taint};
+use nodestamp_shared::{edit::is_core, secret_data, yaml};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -67,9 +68,14 @@ fn collect(mut document: Value, objects: &mut Vec<Value>) -> Result<(), Invalid>
     if !document["apiVersion"].is_string() {
         return Err(missing("apiVersion"));
     }
+    check_spelling(&kind, &document["apiVersion"]).map_err(|hint| {
+        Invalid::new(format!("object {number} has a misspelt kind or apiVersion")).hint(hint)
+    })?;
     let is_planned = is_core(&document, "Node") || is_core(&document, "Secret");
     if is_planned {
-        let name = name.ok_or_else(|| missing("metadata.name that is text"))?;
+        let name = name
+            .filter(|name| !name.is_empty())
+            .ok_or_else(|| missing("metadata.name that is text"))?;
         check(&document).map_err(|problem| Invalid {
             message: format!("the {kind} {name}: {}", problem.message),
             ..problem
@@ -81,6 +87,25 @@ fn collect(mut document: Value, objects: &mut Vec<Value>) -> Result<(), Invalid>
     }
     objects.push(document);
     Ok(())
+}
+
+/// Objects of other kinds are passed by, so `kind: node` would drop out of the plan unnoticed.
+fn check_spelling(kind: &str, version: &Value) -> Result<(), String> {
+    if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return Err("a kind has only ASCII letters and digits".into());
+    }
+    let is_custom = version
+        .as_str()
+        .is_some_and(|version| version.contains('/'));
+    let meant = ["Node", "Secret", "Pod"]
+        .into_iter()
+        .find(|core| core.eq_ignore_ascii_case(kind));
+    match meant {
+        Some(core) if !is_custom && (kind != core || version != "v1") => {
+            Err(format!("write `apiVersion: v1` and `kind: {core}`"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Refuses what the API server would not have stored, so that nothing is planned from a misreading.
@@ -119,10 +144,19 @@ fn check(object: &Value) -> Result<(), Invalid> {
     if is_core(object, "Secret") {
         return super::source::secret(object).map(drop);
     }
-    Option::<Vec<Taint>>::deserialize(&object["spec"]["taints"])
+    let taints = Option::<Vec<Taint>>::deserialize(&object["spec"]["taints"])
         .map_err(|error| Invalid::new(format!("spec.taints: {error}")))?;
-    let node = Node::deserialize(object).map_err(|error| Invalid::new(error.to_string()));
-    node.map(drop)
+    if let Some(taint) = taints
+        .iter()
+        .flatten()
+        .find(|taint| taint.effect == Effect::Unknown)
+    {
+        return Err(
+            Invalid::new(format!("spec.taints: {:?} has no known effect", taint.key))
+                .hint("use NoSchedule, PreferNoSchedule or NoExecute"),
+        );
+    }
+    super::source::node(object).map(drop)
 }
 
 /// As the API server does before anything else sees the Secret.

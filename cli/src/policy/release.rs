@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::Args;
 use nodestamp_shared::release::{self, Recorded};
+use nodestamp_shared::status::{Gated, MAX_LISTED};
 use nodestamp_shared::{invalid::Invalid, policy::Policy};
 use serde_json::Value;
 
@@ -31,7 +32,7 @@ pub struct ReleaseArgs {
     /// Also remove the labels and taints that nodestamp added
     #[arg(long)]
     remove: bool,
-    /// The policy, once it is no longer stored: to lift the gates that nodes brought themselves
+    /// The policy, once it is no longer stored: to be sure of lifting gates that no record lists
     #[arg(short, long = "filename", value_name = "FILE")]
     file: Option<PathBuf>,
     #[command(flatten)]
@@ -51,8 +52,20 @@ pub async fn run(args: &ReleaseArgs, connection: &ConnectionArgs) -> Result<Exit
                 .hint("uninstall it first and let its pods end, or run `nodestamp pause`")
         ));
     }
+    let policy = given.or(stored.policy.and_then(Result::ok));
+    let status = install.last_status().await?;
+    if policy.is_none()
+        && status
+            .as_ref()
+            .is_none_or(|status| status.gates.len() >= MAX_LISTED)
+    {
+        terminal::note(
+            "no policy is stored, so a gate's taint that a node registered with may stay; -f lifts those too",
+        );
+    }
     let planner = ReleasePlanner {
-        policy: given.or(stored.policy.and_then(Result::ok)),
+        policy,
+        reported: status.map(|status| status.gates).unwrap_or_default(),
         recorded: if args.remove {
             Recorded::Remove
         } else {
@@ -87,12 +100,18 @@ async fn is_enforced(install: &Install<'_>, stored: &Stored) -> Result<bool> {
 
 struct ReleasePlanner {
     policy: Option<Policy>,
+    reported: Vec<Gated>,
     recorded: Recorded,
 }
 
 impl Planner for ReleasePlanner {
     fn plan(&self, object: &Value) -> Result<Step, Invalid> {
-        let plan = release::plan(&source::node(object)?, self.policy.as_ref(), self.recorded);
+        let plan = release::plan(
+            &source::node(object)?,
+            self.policy.as_ref(),
+            &self.reported,
+            self.recorded,
+        );
         plan.map(Step::from).map_err(|unreadable| {
             Invalid::new(format!("cannot tell what to remove: {unreadable}"))
                 .hint("without --remove, the record is dropped unread")

@@ -44,7 +44,7 @@ pub struct Report {
     format: Format,
     dry_run: DryRun,
     exit_code: bool,
-    /// Whether text output leaves out the objects that needed no change.
+    /// Whether text output leaves out the objects that were not changed.
     pub hide_unchanged: bool,
     /// Whether items keep their objects although the format does not print them.
     pub keep_objects: bool,
@@ -170,7 +170,7 @@ impl Report {
         let absent = item.status == Status::Unchanged && item.object.is_none();
         if is_only_listed(item) {
             terminal::line(terminal::BOLD, &item.title);
-        } else if item.status != Status::Unchanged || !self.hide_unchanged {
+        } else if item.status.is_change() || !self.hide_unchanged {
             let style = if item.status.is_change() {
                 terminal::BOLD
             } else {

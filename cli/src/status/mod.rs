@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
+use nodestamp_shared::invalid::Invalid;
 use tokio::time::{Instant, sleep};
 
 use self::health::Health;
@@ -69,7 +70,7 @@ pub async fn run(args: &StatusArgs, connection: &ConnectionArgs) -> Result<Exit>
         _ if !health.healthy => Exit::Failed,
         Some(obstacle) if args.wait => {
             let problem = format!("timed out after {:?}: {obstacle}", args.timeout);
-            terminal::error(&nodestamp_shared::invalid::Invalid::new(problem));
+            terminal::error(&Invalid::new(problem));
             Exit::TimedOut
         }
         _ => Exit::Done,

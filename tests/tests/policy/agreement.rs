@@ -1,0 +1,205 @@
+//! One planner, three callers: the server, `policy sync` and `policy plan` must end in one state.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fastrand::Rng;
+use nodestamp_shared::policy::Policy;
+use nodestamp_tests::{Api, Installation, RECORD, fixtures, paths};
+use serde_json::{Value, json};
+
+use crate::stage::*;
+
+const SEEDS: u64 = 5;
+const NODES: usize = 8;
+const KEYS: [&str; 4] = ["a", "b", "x.example.com/c", "x.example.com/d"];
+const VALUES: [&str; 2] = ["1", "2"];
+const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+const POOLS: [&str; 3] = ["gpu", "web", "db"];
+
+/// Each node's labels and taints, as `label a=1` and `taint a=1:NoSchedule`.
+type State = BTreeMap<String, BTreeSet<String>>;
+
+fn pick<'a>(rng: &mut Rng, choices: &[&'a str]) -> &'a str {
+    choices[rng.usize(..choices.len())]
+}
+
+fn random_taint(rng: &mut Rng, key: &str) -> String {
+    format!("{key}={}:{}", pick(rng, &VALUES), pick(rng, &EFFECTS))
+}
+
+fn random_rule(rng: &mut Rng, number: usize) -> Value {
+    let mut keys = KEYS;
+    rng.shuffle(&mut keys);
+    let mut rule = json!({
+        "name": format!("r{number}"),
+        "adopt": rng.u8(..4) == 0,
+        "mode": pick(rng, &["enforce", "enforce", "enforce", "audit"]),
+        "labels": {"present": {keys[0]: pick(rng, &["1", "2", "${pool}"])}},
+        "taints": {"present": [random_taint(rng, keys[1])]},
+    });
+    match rng.u8(..5) {
+        0 => rule["labels"]["absent"] = json!([keys[2]]),
+        1 => rule["taints"]["absent"] = json!([keys[2]]),
+        2 => rule["labels"]["absent"] = json!(["x.example.com/*"]),
+        3 => rule["labels"]["present"]["node-role.kubernetes.io/${pool}"] = "".into(),
+        _ => {}
+    }
+    match rng.u8(..4) {
+        0 => rule["match"] = json!({"selector": format!("pool={}", pick(rng, &POOLS))}),
+        1 => rule["match"] = json!({"selector": format!("pool!={}", pick(rng, &POOLS))}),
+        2 => rule["match"] = json!({"selector": keys[3]}),
+        _ => {}
+    }
+    rule
+}
+
+fn random_policy(rng: &mut Rng) -> String {
+    loop {
+        let rules: Vec<_> = (0..rng.usize(2..5))
+            .map(|number| random_rule(rng, number))
+            .collect();
+        let rollout = json!({"maxNodes": "100%", "evictionInterval": "1ms"});
+        let text = json!({"version": 1, "rollout": rollout, "nodes": rules}).to_string();
+        if Policy::load(&text).is_ok() {
+            return text;
+        }
+    }
+}
+
+fn random_node(rng: &mut Rng, number: usize) -> Value {
+    let mut labels = vec![("pool", pick(rng, &POOLS))];
+    let mut taints = Vec::new();
+    for key in KEYS {
+        labels.extend(rng.bool().then(|| (key, pick(rng, &VALUES))));
+        taints.extend(rng.bool().then(|| random_taint(rng, key)));
+    }
+    let taints: Vec<_> = taints.iter().map(String::as_str).collect();
+    node(&format!("n{number}"), &labels, &taints)
+}
+
+fn state(admin: &Api) -> State {
+    let entries = |node: &Value| {
+        let labels = node["metadata"]["labels"].as_object().unwrap().iter();
+        let labels = labels.map(|(key, value)| format!("label {key}={}", value.as_str().unwrap()));
+        let taints = fixtures::taints(node)
+            .into_iter()
+            .map(|taint| format!("taint {taint}"));
+        (name(node), labels.chain(taints).collect())
+    };
+    admin.list(paths::NODES).iter().map(entries).collect()
+}
+
+fn records(admin: &Api) -> Vec<Value> {
+    let record = |node: &Value| node["metadata"]["annotations"][RECORD].clone();
+    admin.list(paths::NODES).iter().map(record).collect()
+}
+
+/// The state that the plan's changes lead to, worked out here from its JSON alone.
+fn predicted(admin: &Api, policy: &str) -> State {
+    let plan = run(admin, &format!("policy plan -o json -f {}", file(policy)))
+        .ok()
+        .json();
+    let mut state = state(admin);
+    for node in plan["nodes"].as_array().unwrap() {
+        let entries = state.get_mut(node["name"].as_str().unwrap()).unwrap();
+        let changes = node["changes"].as_array().into_iter().flatten();
+        for change in changes.filter(|change| change["field"] != "annotation") {
+            let text = |field: &str| change[field].as_str();
+            let effect = text("effect")
+                .map(|effect| format!(":{effect}"))
+                .unwrap_or_default();
+            let entry = |value| {
+                format!(
+                    "{} {}={value}{effect}",
+                    text("field").unwrap(),
+                    text("key").unwrap()
+                )
+            };
+            assert!(
+                text("old").is_none_or(|old| entries.remove(&entry(old))),
+                "{change}"
+            );
+            entries.extend(text("new").map(entry));
+        }
+    }
+    state
+}
+
+struct Case {
+    nodes: Vec<Value>,
+    policies: [String; 2],
+    /// After each policy.
+    ends: Vec<(State, Vec<Value>)>,
+}
+
+#[test]
+fn the_server_sync_and_plan_agree_on_random_policies_and_fleets_and_then_write_nothing() {
+    let site = serverless();
+    let admin = site.admin();
+    let by_sync = |seed| {
+        let rng = &mut Rng::with_seed(seed);
+        let mut case = Case {
+            nodes: (0..NODES).map(|number| random_node(rng, number)).collect(),
+            policies: [random_policy(rng), random_policy(rng)],
+            ends: Vec::new(),
+        };
+        admin.delete(paths::NODES).ok();
+        case.nodes
+            .iter()
+            .for_each(|node| drop(admin.create(paths::NODES, node).ok()));
+        for policy in &case.policies {
+            let expected = predicted(admin, policy);
+            assert_ne!(state(admin), expected, "seed {seed} tests nothing");
+            let sync = format!("policy sync --yes --exit-code -f {}", file(policy));
+            run(admin, &sync).exits(3);
+            assert_eq!(state(admin), expected, "seed {seed}: {policy}");
+            run(admin, &sync).ok();
+            case.ends.push((expected, records(admin)));
+        }
+        case
+    };
+    let cases: Vec<Case> = (0..SEEDS).map(by_sync).collect();
+
+    // The server finds nothing to do where sync has been.
+    let before = versions(admin);
+    site.store_policy(&cases[cases.len() - 1].policies[1]).ok();
+    site.start_replica();
+    settled(admin);
+    assert_eq!(versions(admin), before);
+
+    for case in &cases {
+        by_server(&site, case);
+    }
+}
+
+/// Half of the nodes are there before the policy, and half register under it.
+fn by_server(site: &Installation, case: &Case) {
+    let admin = site.admin();
+    admin.delete(paths::NODES).ok();
+    site.set_policy("version: 1");
+    let (early, late) = case.nodes.split_at(NODES / 2);
+    early
+        .iter()
+        .for_each(|node| drop(admin.create(paths::NODES, node).ok()));
+    site.set_policy(&case.policies[0]);
+    for node in late {
+        site.cluster()
+            .kubelet(&name(node))
+            .create(paths::NODES, node)
+            .ok();
+    }
+    for (policy, end) in case.policies.iter().zip(&case.ends) {
+        site.set_policy(policy);
+        nodestamp_tests::eventually_eq(|| (state(admin), records(admin)), end.clone());
+        let before = versions(admin);
+        for node in &case.nodes {
+            // Admission sees this write, and must leave it empty.
+            admin
+                .merge_patch(&paths::node(&name(node)), &json!({}))
+                .ok();
+        }
+        run(admin, "policy sync --exit-code").ok();
+        settled(admin);
+        assert_eq!(versions(admin), before, "{policy}");
+    }
+}

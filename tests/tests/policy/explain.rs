@@ -1,0 +1,60 @@
+use nodestamp_tests::Installation;
+
+use crate::stage::*;
+
+const POLICY: &str = "version: 1
+nodes:
+  - name: gpu
+    match: {selector: pool=gpu}
+    taints: {present: ['dedicated=gpu:NoSchedule']}
+    labels: {present: {tier: gold}}
+  - name: web
+    match: {selector: pool=web}
+    labels: {present: {edge: 'true'}}
+  - name: trial
+    mode: audit
+    labels: {present: {trial: 'on'}}
+  - name: wait
+    gate: {taint: 'readiness.k8s.io/agent:NoSchedule', until: [{daemonSet: default/agent}]}
+  - name: fixed
+    protect: {labels: [pool], allow: {groups: [platform]}}
+";
+
+#[test]
+fn every_entry_has_its_reason_and_every_other_rule_its_mismatch() {
+    let site = Installation::with_policy(POLICY);
+    let admin = site.admin();
+    add_node(admin, "n1", &[("pool", "gpu"), ("tier", "gold")], &[]);
+    let output = run(admin, "policy explain node/n1").ok();
+    let lines: Vec<_> = output
+        .stdout
+        .lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect();
+    for line in [
+        "taint dedicated=gpu:NoSchedule rule gpu",
+        "taint readiness.k8s.io/agent:NoSchedule gate wait, waiting for daemonSet default/agent",
+        "label kubernetes.io/os=linux the system's",
+        "label pool=gpu someone else's; protected by rule fixed",
+        "label tier=gold rule gpu; not recorded, so it stays if the rule goes",
+        "label trial=on missing; rule trial wants it (audit)",
+        "rule web does not match: it needs pool=web, and the value is \"gpu\"",
+        "the gate wait cannot lift: the DaemonSet default/agent does not exist",
+    ] {
+        assert!(
+            lines.iter().any(|found| found == line),
+            "no {line:?} in {output:?}"
+        );
+    }
+    let document = run(admin, "policy explain n1 -o json").ok().json();
+    assert_eq!(document["unmatched"][0]["rule"], "web");
+    run(
+        admin,
+        &format!("policy explain n1 -f {}", file("version: 1")),
+    )
+    .ok()
+    .stdout_has("added by rule gpu, which no longer wants it");
+    run(admin, "policy explain n2")
+        .exits(1)
+        .stderr_has("node/n2: not found");
+}

@@ -1,0 +1,114 @@
+//! What the tests of this binary share.
+
+use std::collections::BTreeMap;
+
+use nodestamp_tests::{
+    Api, Installation, Output, Run, Setup, eventually_some, fixtures, paths, scratch_file,
+};
+use serde_json::{Value, json};
+
+pub const DEDICATED: &str = "dedicated=gpu:NoSchedule";
+pub const GATE: &str = "readiness.k8s.io/agent:NoSchedule";
+
+/// A policy with these node rules, each in flow style.
+pub fn policy(rules: &[&str]) -> String {
+    format!("version: 1\nnodes: [\n  {}\n  ]\n", rules.join(",\n  "))
+}
+
+pub fn dedicated() -> String {
+    policy(&["{name: gpu, taints: {present: ['dedicated=gpu:NoSchedule']}}"])
+}
+
+pub fn file(text: impl ToString) -> String {
+    scratch_file("input", text.to_string())
+}
+
+/// The chart, and no replica.
+pub fn serverless() -> Installation {
+    Installation::start(Setup {
+        replicas: 0,
+        ..Setup::default()
+    })
+}
+
+/// The CLI as `api`, with `line` split at spaces.
+pub fn command(api: &Api, line: &str) -> Run {
+    Run::nodestamp().identity(api).args(line.split_whitespace())
+}
+
+pub fn run(api: &Api, line: &str) -> Output {
+    command(api, line).output()
+}
+
+/// The CLI with no kubeconfig.
+pub fn offline(line: &str) -> Output {
+    Run::nodestamp().args(line.split_whitespace()).output()
+}
+
+pub fn node(name: &str, labels: &[(&str, &str)], taints: &[&str]) -> Value {
+    let mut node = fixtures::node(name, labels);
+    node["spec"]["taints"] = taints.iter().copied().map(fixtures::taint).collect();
+    node
+}
+
+pub fn add_node(api: &Api, name: &str, labels: &[(&str, &str)], taints: &[&str]) {
+    api.create(paths::NODES, &node(name, labels, taints)).ok();
+}
+
+/// `n00`, `n01` and so on.
+pub fn add_nodes(api: &Api, count: usize) {
+    (0..count).for_each(|number| add_node(api, &format!("n{number:02}"), &[], &[]));
+}
+
+pub fn nodes_with(api: &Api, taint: &str) -> usize {
+    let has = |node: &&Value| fixtures::taints(node).iter().any(|found| found == taint);
+    api.list(paths::NODES).iter().filter(has).count()
+}
+
+/// Each node's resourceVersion, which any write moves.
+pub fn versions(api: &Api) -> BTreeMap<String, Value> {
+    let entry = |node: &Value| (name(node), node["metadata"]["resourceVersion"].clone());
+    api.list(paths::NODES).iter().map(entry).collect()
+}
+
+pub fn name(object: &Value) -> String {
+    object["metadata"]["name"].as_str().unwrap().to_owned()
+}
+
+/// A DaemonSet, and its pod on `node` as its controller would make it.
+pub fn add_daemon_set(api: &Api, namespace: &str, set: &Value, node: &str) {
+    let set = api.create(&paths::daemonsets(namespace), set).ok();
+    let mut pod = fixtures::pod(&name(&set), node);
+    for field in ["tolerations", "nodeSelector"] {
+        pod["spec"][field] = set["spec"]["template"]["spec"][field].clone();
+    }
+    pod["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": "apps/v1", "kind": "DaemonSet", "controller": true,
+        "name": name(&set), "uid": set["metadata"]["uid"],
+    }]);
+    api.create(&paths::pods(namespace), &pod).ok();
+}
+
+/// Waits until `status` finds exactly these problems, and returns its text.
+#[track_caller]
+pub fn trouble(api: &Api, ids: &[&str]) -> Output {
+    let found = || {
+        let document = run(api, "status -o json").json();
+        let problems = document["problems"].as_array().cloned().unwrap_or_default();
+        problems
+            .iter()
+            .map(|it| it["id"].clone())
+            .collect::<Vec<_>>()
+    };
+    nodestamp_tests::eventually_eq(found, ids);
+    eventually_some("the text has as many", || {
+        Some(run(api, "status")).filter(|it| it.stdout.matches("\nhint: ").count() == ids.len())
+    })
+    .exits(1)
+}
+
+/// Waits until the server has every node in line.
+#[track_caller]
+pub fn settled(api: &Api) -> Output {
+    run(api, "status --wait --timeout 90s").ok()
+}
