@@ -74,7 +74,9 @@ pub fn work(scenario: &Scenario, name: &str, api: &Api, mut rng: Rng) {
             admin.add(&mark);
             marks.push_back(mark);
         }
-        scenario.pause(&mut rng, 0..200);
+        // On a slow machine, the admins' programs would take the time that the replicas need.
+        let longest = if scenario.is_in_overtime() { 2000 } else { 200 };
+        scenario.pause(&mut rng, 0..longest);
     }
 }
 

@@ -47,10 +47,11 @@ pub fn breaches(log: &Log, entries: &Entries) -> Vec<Breach> {
     }
     let condition = format!("condition {GATE_CONDITION}");
     let mut found = outrun_pace(log, entries);
+    let unheld = log.steps.iter().filter(|step| is_a_blunders_work(step));
+    found.extend(unheld.map(|step| (promise::HOLD, format!("{step:?}"))));
     for (&(node, mark), life) in &lives {
         let claim = entries.claims.get(&(node.to_owned(), mark.to_owned()));
         let broken = match claim {
-            _ if is_a_blunders_work(mark, life) => Some(promise::HOLD),
             Some(claim) => against_claim(claim, life),
             None if mark == GATE => {
                 let passed = lives.get(&(node, condition.as_str()));
@@ -77,12 +78,9 @@ fn is_birth(step: &Step) -> bool {
 }
 
 /// A node that joins under a blunder gets the whole policy, which disrupts nothing.
-fn is_a_blunders_work(mark: &str, life: &Life) -> bool {
-    match mark {
-        BASE | KEEP => !life.removed.is_empty(),
-        PURGE => !life.added.iter().all(|step| is_birth(step)),
-        _ => false,
-    }
+pub fn is_a_blunders_work(step: &Step) -> bool {
+    step.removed.iter().any(|mark| mark == BASE || mark == KEEP)
+        || (!is_birth(step) && step.added.iter().any(|mark| mark == PURGE))
 }
 
 fn against_claim(claim: &Claim, life: &Life) -> Option<&'static str> {

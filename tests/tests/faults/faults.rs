@@ -10,7 +10,7 @@ use crate::checks::promise;
 use crate::network::Link;
 use crate::scenario::Scenario;
 
-pub const LEASE: Duration = Duration::from_secs(3);
+pub const LEASE: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {
@@ -55,9 +55,12 @@ impl<'a> Pair<'a> {
             (Fault::RestartApiServer, "API server restarts"),
             (Fault::ExpireWatches, "cuts of every watch"),
         ];
-        loop {
+        for round in 0.. {
             rng.shuffle(&mut faults);
             for (fault, what) in faults {
+                // In overtime, a slow machine's leader is left to do what the run has yet to see.
+                self.scenario
+                    .until(|| round == 0 || !self.scenario.is_in_overtime());
                 // A fault is to strike a leader at its work.
                 let leader = self.wait_for_leader(&[0, 1]).unwrap_or(1);
                 self.scenario.pause(&mut rng, 500..3000);

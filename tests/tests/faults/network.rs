@@ -135,7 +135,7 @@ impl Network {
     /// index in that patch means another taint than it did.
     fn shift_taints(&self, node: &str) {
         let path = paths::node(node);
-        let first = self.rival.get(&path).body["spec"]["taints"][0].take();
+        let first = self.rival.get(&path).body["spec"]["taints"][0].clone();
         let mark = |key: &str| format!("taint {key}:NoSchedule");
         let own = first["key"].as_str().filter(|key| key.starts_with("rival"));
         if let Some(key) = own {

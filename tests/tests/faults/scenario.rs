@@ -53,6 +53,7 @@ pub struct Scenario {
     pub site: Installation,
     pub ledger: Arc<Ledger>,
     history: History,
+    overtime: AtomicBool,
     over: AtomicBool,
     /// Goes up as a restart begins and as it ends.
     api_server_phase: AtomicUsize,
@@ -149,6 +150,7 @@ impl Scenario {
             site,
             ledger: Arc::new(ledger),
             history,
+            overtime: AtomicBool::new(false),
             over: AtomicBool::new(false),
             api_server_phase: AtomicUsize::new(0),
         }
@@ -156,6 +158,11 @@ impl Scenario {
 
     pub fn goes_on(&self) -> bool {
         !self.over.load(SeqCst)
+    }
+
+    /// The run has had its length, but has not seen enough.
+    pub fn is_in_overtime(&self) -> bool {
+        self.overtime.load(SeqCst)
     }
 
     /// Spaces out an actor's deeds. No check relies on it.
@@ -202,17 +209,22 @@ impl Scenario {
             if overtime > MOST_OVERTIME || self.unseen().is_empty() || self.has_breaches() {
                 break;
             }
+            self.overtime.store(true, SeqCst);
         }
         if self.settings.soak {
             footprint.check(&self.ledger);
         }
     }
 
+    /// Those that can be told while writers still await their answers.
     fn has_breaches(&self) -> bool {
-        let (log, entries) = (self.history.log(), self.ledger.entries());
-        // The other checks need every writer to have had its answer.
-        let held = |(promise, _): &(&str, String)| *promise != promise::HOLD;
-        !entries.broken.is_empty() || !checks::breaches(&log, &entries).iter().all(held)
+        let blundered = self
+            .history
+            .log()
+            .steps
+            .iter()
+            .any(checks::is_a_blunders_work);
+        blundered || !self.ledger.entries().broken.is_empty()
     }
 
     fn unseen(&self) -> Vec<&'static (&'static str, usize)> {
