@@ -11,6 +11,9 @@ use crate::{
     text::shorten,
 };
 
+/// No deeper object could be read back, and walking one could overflow the stack.
+const MAX_DEPTH: usize = 128;
+
 /// Applies the operations as RFC 6902 says, except that a `test` against null passes for an absent
 /// member. After an error, `object` is half patched. For a Secret, no error holds a value.
 pub fn apply(object: &mut Value, patch: &[PatchOperation]) -> Result<(), Invalid> {
@@ -64,10 +67,28 @@ fn step(
             );
         }
     }
+    let placed = match operation {
+        PatchOperation::Add(add) => Some(&add.value),
+        PatchOperation::Replace(replace) => Some(&replace.value),
+        _ => from.map(|from| find(object, from)).transpose()?,
+    };
+    if placed.is_some_and(|value| path.count() + depth(value) > MAX_DEPTH) {
+        return Err(Invalid::new(format!(
+            "lists and maps would nest more than {MAX_DEPTH} deep"
+        )));
+    }
     json_patch::patch_unsafe(object, std::slice::from_ref(operation)).map_err(|_| {
         let error = find(object, path).err();
         error.unwrap_or_else(|| Invalid::new("it cannot be applied there"))
     })
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
 }
 
 fn run_test(object: &Value, path: &Pointer, wanted: &Value, secret: bool) -> Result<(), Invalid> {
@@ -282,6 +303,23 @@ mod tests {
                 !error.contains("b2xk") && !error.contains("bmV3"),
                 "{error}"
             );
+        }
+    }
+
+    #[test]
+    fn an_object_is_nested_up_to_its_limit_and_no_further() {
+        let add = |depth| format!("- {{op: add, path: {}, value: {{}}}}\n", "/a".repeat(depth));
+        let adds = |depth| (1..depth).map(add).collect::<String>();
+        assert_eq!(depth(&run(object(), &adds(MAX_DEPTH)).unwrap()), MAX_DEPTH);
+
+        let copy = |round: u32| {
+            let path = "/a".repeat((1 << round) + 1);
+            format!("- {{op: copy, from: /a, path: {path}}}\n")
+        };
+        let doubling = add(1) + &(0..17).map(copy).collect::<String>();
+        for patch in [adds(MAX_DEPTH + 1), doubling] {
+            let error = run(object(), &patch).unwrap_err();
+            assert!(error.contains("nest more than 128 deep"), "{error}");
         }
     }
 
