@@ -4,10 +4,16 @@ export K8S_VERSION
 
 IMAGE ?= nodestamp:$(VERSION)
 
+SEEDS ?= $(shell seq 20)
+# For each target. Empty targets: all of them.
+FUZZ_SECONDS ?= 60
+FUZZ_TARGETS ?=
+
+FAULTS := cargo test --workspace --locked --test faults -- --nocapture
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: build test lint demo generate server image dist bench
+.PHONY: build test lint seeds soak fuzz demo generate server image dist bench
 
 build:
 	cargo build --workspace --locked
@@ -17,8 +23,19 @@ test: build
 
 lint:
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	git grep -lE '^#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md' | xargs shellcheck
+
+# The fault test on 20 seeds. `make test` runs the first.
+seeds: build
+	for seed in $(SEEDS); do FAULT_SEED=$$seed $(FAULTS) || exit; done
+
+soak: build
+	$(FAULTS) --ignored
+
+fuzz:
+	fuzz/run $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 demo: build
 	$(TARGET_DIR)/debug/demo

@@ -1,0 +1,39 @@
+//! A policy that loads reads the same from its ConfigMap, settles a node in one pass, makes a node
+//! that the API server would store, and leaves Kubernetes' own taint alone.
+#![no_main]
+
+use nodestamp_fuzz::{accepted, node, reconcile};
+use nodestamp_shared::{
+    edit, key,
+    policy::Policy,
+    record::{ANNOTATION, Record},
+    taint::Taint,
+};
+use serde_json::json;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Some(policy) = accepted(Policy::from_file(bytes)) else {
+        return;
+    };
+    policy.warnings();
+    let manifest = json!({"kind": "ConfigMap", "data": {"policy.yaml": policy.text()}});
+    // JSON leaves characters raw that YAML takes only as escapes.
+    if policy.text().chars().all(|c| c < '\u{7f}') {
+        let wrapped = Policy::from_file(manifest.to_string().as_bytes()).unwrap();
+        assert!(wrapped.same_as(&policy));
+    }
+
+    let before = node();
+    let after = reconcile(&policy, &before);
+    for (name, value) in edit::labels_of(&after) {
+        key::check(&name).and(key::check_value(&value)).unwrap();
+    }
+    let taints = edit::taints_of(&after);
+    for taint in &taints {
+        assert_eq!(taint.to_string().parse::<Taint>().as_ref(), Ok(taint));
+        assert_eq!(taints.iter().filter(|other| other.is(taint)).count(), 1);
+    }
+    let stored = after["spec"]["taints"].as_array().unwrap();
+    assert!(stored.contains(&before["spec"]["taints"][1]));
+    Record::read(after["metadata"]["annotations"][ANNOTATION].as_str()).unwrap();
+});

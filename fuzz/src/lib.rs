@@ -1,0 +1,64 @@
+//! What several fuzz targets need: objects to work on, and the laws of a plan.
+
+use std::sync::LazyLock;
+
+use nodestamp_shared::{
+    gate::Surroundings, invalid::Invalid, node::Node, node_plan::Scope, plan::Plan, policy::Policy,
+};
+use serde_json::{Value, json};
+
+/// It uses every field of version 1.
+pub static POLICY: LazyLock<Policy> =
+    LazyLock::new(|| Policy::load(include_str!("../../tests/fixtures/v1/policy.yaml")).unwrap());
+
+pub const NOW: &str = "2030-01-01T00:00:00Z";
+
+/// A new node that the example policies match.
+pub fn node() -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": "ip-10-1-0-1",
+            "creationTimestamp": NOW,
+            "labels": {"a": "1", "example.com/pool": "gpu", "example.com/tier": "premium", "kubernetes.io/os": "linux"},
+        },
+        "spec": {"taints": [
+            {"key": "legacy", "effect": "NoSchedule"},
+            {"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "timeAdded": NOW},
+            {"key": "dedicated", "value": "gpu", "effect": "NoSchedule"},
+        ]},
+    })
+}
+
+/// Panics unless the plan applies.
+pub fn apply(object: &Value, plan: &Plan) -> Value {
+    let mut object = object.clone();
+    json_patch::patch(&mut object, &plan.patch).expect("the patch applies");
+    object
+}
+
+/// The node as the reconciler leaves it. Panics unless a second plan is empty.
+pub fn reconcile(policy: &Policy, node: &Value) -> Value {
+    let plan = |node: &Value| {
+        let node: Node = serde_json::from_value(node.clone()).unwrap();
+        let around = Surroundings {
+            now: NOW.parse().unwrap(),
+            pod_ready: &|_, _| Some(false),
+        };
+        policy.plan_node(&node, around, Scope::All).plan
+    };
+    let after = apply(node, &plan(node));
+    assert_eq!(plan(&after).changes, [], "a second plan is not empty");
+    after
+}
+
+/// What was parsed. Panics unless a refusal has a cause, and is safe to show.
+pub fn accepted<T>(parsed: Result<T, Invalid>) -> Option<T> {
+    parsed
+        .inspect_err(|error| {
+            assert!(!error.message.is_empty());
+            assert!(!error.one_line().contains(char::is_control), "{error:?}");
+        })
+        .ok()
+}
