@@ -1,5 +1,6 @@
 //! The policy: its rules, checked once when it is loaded.
 
+mod contradiction;
 mod file;
 mod index;
 mod lint;
