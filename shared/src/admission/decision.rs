@@ -12,6 +12,8 @@ use crate::{
 const MAX_WARNING_BYTES: usize = 255;
 const MAX_WARNINGS_BYTES: usize = 4000;
 const MAX_MESSAGE_BYTES: usize = 2000;
+/// Far more than fit in an answer. An object can bring a denial for each of 200,000 keys.
+const MAX_REASONS: usize = 1000;
 
 /// What a rule in audit would have done.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -105,8 +107,10 @@ impl Decision {
     /// Denies, or for a rule in audit reports that it would have.
     pub(super) fn deny(&mut self, rule: &str, enforced: bool, why: &str) {
         if enforced {
-            self.denials.push(format!("rule {rule:?}: {why}"));
-        } else {
+            if self.denials.len() < MAX_REASONS {
+                self.denials.push(format!("rule {rule:?}: {why}"));
+            }
+        } else if self.findings.len() < MAX_REASONS {
             self.findings.push(Finding {
                 rule: rule.to_owned(),
                 would: format!("deny this: {why}"),

@@ -15,11 +15,14 @@ use crate::{
     wanted::{Reason, Want, Wanted},
 };
 
+/// Planning costs about a kilobyte for each, and no real node has a tenth as many.
+const MAX_ENTRIES: usize = 10_000;
+
 /// A plan, and the warnings that go with it.
 type Outcome = (Plan, Vec<String>);
 
 pub fn create(policy: &Policy, node: &Node, caller: &Caller, decision: &mut Decision) {
-    decide(policy, decision, |stance| {
+    decide(policy, &[node], decision, |stance| {
         // A record that the node brings is its own claim, not ours.
         let record = Record::default();
         let wanted = Wanted::of(policy, node, Some(&record), Moment::Registering, stance);
@@ -42,11 +45,11 @@ pub fn create(policy: &Policy, node: &Node, caller: &Caller, decision: &mut Deci
 
 pub fn update(policy: &Policy, old: &Node, new: &Node, caller: &Caller, decision: &mut Decision) {
     if !caller.is_kubelet() && !caller.through_status {
-        decide(policy, decision, |stance| {
+        decide(policy, &[old, new], decision, |stance| {
             full_update(policy, old, new, stance)
         });
     } else if old.labels != new.labels {
-        decide(policy, decision, |stance| {
+        decide(policy, &[old, new], decision, |stance| {
             undo_labels(policy, old, new, caller, stance)
         });
     }
@@ -57,7 +60,20 @@ fn may_set(caller: &Caller, label: &Slot) -> bool {
     !caller.is_kubelet() || key::kubelet_may_set(&label.key)
 }
 
-fn decide(policy: &Policy, decision: &mut Decision, plan: impl Fn(Stance) -> Outcome) {
+fn decide(
+    policy: &Policy,
+    nodes: &[&Node],
+    decision: &mut Decision,
+    plan: impl Fn(Stance) -> Outcome,
+) {
+    if nodes
+        .iter()
+        .any(|node| node.labels.len() + node.taints().len() > MAX_ENTRIES)
+    {
+        return decision.warn(format_args!(
+            "a node with more than {MAX_ENTRIES} labels and taints is left to the reconciler"
+        ));
+    }
     let (real, warnings) = plan(Stance::AsWritten);
     warnings
         .into_iter()
