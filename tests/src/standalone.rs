@@ -43,9 +43,8 @@ impl Standalone {
         }
     }
 
-    pub fn post(&self, path: &str, body: impl Into<Vec<u8>>) -> Response {
-        self.client
-            .request("POST", path, "application/json", body.into())
+    pub fn post(&self, path: &str, body: impl Into<bytes::Bytes>) -> Response {
+        self.client.request("POST", path, "application/json", body)
     }
 
     /// A new connection, for what an HTTP client would not send. Its first use shakes hands.

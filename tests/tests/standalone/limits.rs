@@ -1,5 +1,7 @@
 //! The figures are written out, so that a limit cannot move without its docs.
 
+use std::io::{Read, Write};
+
 use nodestamp_tests::{Standalone, eventually, eventually_eq};
 
 use crate::{POLICY, REVIEW, patch, wire};
@@ -26,6 +28,18 @@ fn a_review_may_have_16_mib_and_no_more() {
         wire::send(&mut server.connect(), &wire::head(16 * MIB + 1, "")),
         Some(413)
     );
+}
+
+#[test]
+fn a_refused_body_ends_its_connection_and_the_answer_says_so() {
+    let server = patient();
+    let mut connection = server.connect();
+    connection
+        .write_all(wire::head(16 * MIB + 1, "").as_bytes())
+        .unwrap();
+    let mut answer = String::new();
+    connection.read_to_string(&mut answer).unwrap();
+    assert!(answer.contains("connection: close"), "{answer}");
 }
 
 #[test]
@@ -98,7 +112,7 @@ fn a_slow_client_is_cut_off_at_every_stage() {
     let server = Standalone::start(POLICY, &["--read-timeout=2s"]);
     let mut silent = server.connect().sock;
     let [mut half_a_head, mut half_a_body] = [server.connect(), server.connect()];
-    std::io::Write::write_all(&mut half_a_head, b"POST /mutate HTTP/1.1\r\n").unwrap();
+    half_a_head.write_all(b"POST /mutate HTTP/1.1\r\n").unwrap();
     assert_eq!(
         wire::send(&mut half_a_body, &(wire::head(100, "") + "{")),
         Some(408)
