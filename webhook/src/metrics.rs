@@ -1,6 +1,6 @@
 //! Prometheus metrics. Label values are fixed words and the names of the policy's rules.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 use nodestamp_shared::{admission::Kind, plan::Change, policy::Policy, status::Counts};
 use prometheus_client::{
@@ -72,6 +72,8 @@ pub struct Metrics {
     registry: Registry,
     reviews: Family<Words<3>, Counter>,
     review_duration: Family<Words<1>, Histogram, fn() -> Histogram>,
+    /// By endpoint, kind and outcome, so that a review hashes no labels.
+    review_series: [[[OnceLock<(Counter, Histogram)>; 6]; 4]; 2],
     changes: Family<Names<2>, Counter>,
     audit_findings: Family<Names<1>, Counter>,
     node_writes: Family<Words<1>, Counter>,
@@ -104,6 +106,7 @@ impl Metrics {
                 "Time from a review's headers to its answer",
                 Family::new_with_constructor(latency)
             ),
+            review_series: Default::default(),
             changes: metric!("changes", "Labels, taints and annotations changed"),
             audit_findings: metric!(
                 "audit_findings",
@@ -134,19 +137,23 @@ impl Metrics {
     }
 
     pub fn reviewed(&self, endpoint: Endpoint, kind: Kind, outcome: Outcome, took: Duration) {
-        let kind = match kind {
-            Kind::Node => "node",
-            Kind::Secret => "secret",
-            Kind::ConfigMap => "policy",
-            Kind::Other => "other",
-        };
-        let endpoint = ("endpoint", endpoint.as_str());
-        self.reviews
-            .get_or_create(&[endpoint, ("kind", kind), ("outcome", outcome.as_str())])
-            .inc();
-        self.review_duration
-            .get_or_create(&[endpoint])
-            .observe(took.as_secs_f64());
+        let series = &self.review_series[endpoint as usize][kind as usize][outcome as usize];
+        let (count, duration) = series.get_or_init(|| {
+            let kind = match kind {
+                Kind::Node => "node",
+                Kind::Secret => "secret",
+                Kind::ConfigMap => "policy",
+                Kind::Other => "other",
+            };
+            let endpoint = ("endpoint", endpoint.as_str());
+            let labels = [endpoint, ("kind", kind), ("outcome", outcome.as_str())];
+            (
+                self.reviews.get_or_create_owned(&labels),
+                self.review_duration.get_or_create_owned(&[endpoint]),
+            )
+        });
+        count.inc();
+        duration.observe(took.as_secs_f64());
     }
 
     pub fn changed(&self, policy: &Policy, changes: &[Change], by: Author) {
@@ -154,10 +161,12 @@ impl Metrics {
             Author::Admission => "admission",
             Author::Reconciler => "reconciler",
         };
-        for rule in changes.iter().filter_map(|change| change.rule.as_deref()) {
-            self.changes
-                .get_or_create(&[rule_label(policy, rule), ("by", by.to_owned())])
-                .inc();
+        for run in changes.chunk_by(|a, b| a.rule == b.rule) {
+            if let Some(rule) = &run[0].rule {
+                self.changes
+                    .get_or_create(&[rule_label(policy, rule), ("by", by.to_owned())])
+                    .inc_by(run.len() as u64);
+            }
         }
     }
 

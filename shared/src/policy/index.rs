@@ -1,6 +1,6 @@
 //! Finds the rules that could match a node without trying them all.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{Mode, NodeRule, rule::SecretRule};
 use crate::{Map, node::Slot, selector::Test, taint::Effect};
@@ -9,13 +9,13 @@ use crate::{Map, node::Slot, selector::Test, taint::Effect};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Index {
     /// Rules that need a label, which no rule writes, to have a certain value: by key, then value.
-    by_label: HashMap<String, HashMap<String, Vec<usize>>>,
+    by_label: BTreeMap<String, BTreeMap<String, Vec<usize>>>,
     others: Vec<usize>,
     pub audited: Vec<usize>,
     pub protecting: Vec<usize>,
     pub gate_taints: BTreeSet<(String, Effect)>,
     /// The names of the rules of both kinds.
-    pub names: HashSet<String>,
+    pub names: BTreeSet<String>,
 }
 
 impl Index {

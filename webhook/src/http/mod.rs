@@ -18,7 +18,7 @@ use hyper_util::{
     server::conn::auto,
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncWrite, BufReader},
     net::{TcpListener, TcpSocket, TcpStream},
     task::JoinSet,
     time::{Instant, sleep, sleep_until, timeout, timeout_at},
@@ -35,6 +35,9 @@ const MAX_CONNECTIONS: usize = 512;
 const MAX_STREAMS: u32 = 128;
 /// Also the most that a request's headers may have.
 const MAX_READ_BUFFER: usize = 64 * 1024;
+
+/// rustls reads 4 KiB at a time, and a node's review has about 26.
+const SOCKET_BUFFER: usize = 32 * 1024;
 
 #[derive(Clone, Copy)]
 struct Timeouts {
@@ -122,6 +125,7 @@ impl Connection {
         let Some(tls) = tls else {
             return self.serve(stream, first_request_by).await;
         };
+        let stream = BufReader::with_capacity(SOCKET_BUFFER, stream);
         match timeout_at(first_request_by, tls.accept(stream)).await {
             Ok(Ok(stream)) => self.serve(stream, first_request_by).await,
             Ok(Err(error)) => debug!(%error, "TLS handshake failed"),
@@ -155,7 +159,10 @@ impl Connection {
             }
         });
         let mut builder = auto::Builder::new(TokioExecutor::new());
-        builder.http1().max_buf_size(MAX_READ_BUFFER);
+        builder
+            .http1()
+            .max_buf_size(MAX_READ_BUFFER)
+            .auto_date_header(false);
         builder.http2().max_concurrent_streams(MAX_STREAMS);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         // A request moves the deadline without waking anything, so look at it now and then.
