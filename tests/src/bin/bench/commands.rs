@@ -90,7 +90,8 @@ pub fn measure() -> Vec<Row> {
     .into()
 }
 
-fn time(run: Run) -> f64 {
+/// The seconds that a program takes to succeed.
+pub fn time(run: Run) -> f64 {
     let mut command = run.into_command();
     command.stdin(Stdio::null());
     let started = Instant::now();

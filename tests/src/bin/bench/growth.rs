@@ -1,16 +1,20 @@
 //! What ten times the input costs, and what a flood of the largest reviews does to the rest.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::{Duration, Instant},
+};
 
 use bytes::Bytes;
-use futures::future::join_all;
-use nodestamp_shared::admission::{MAX_REVIEW_BYTES, MAX_REVIEW_ITEMS};
-use nodestamp_tests::{installation, net::RUNTIME};
+use nodestamp_shared::{
+    admission::{MAX_REVIEW_BYTES, MAX_REVIEW_ITEMS},
+    user_patch,
+};
+use nodestamp_tests::{Run, installation, scratch_file};
 use serde_json::{Value, json};
 
 use crate::{
-    job,
-    load::{self, Connection},
+    commands, job, load,
     servers::{self, Cores, Endpoint, peak_memory},
     table::{Row, Samples, Target, take_turns},
 };
@@ -20,7 +24,7 @@ const ROUND: Duration = Duration::from_millis(400);
 /// Ten times, with room for a sort and for caches that no longer hold the input.
 const IN_STEP: Target = Target::AtMost(15.0);
 const FLOODERS: usize = 32;
-const FLOOD: Duration = Duration::from_secs(10);
+const FLOOD: Duration = Duration::from_secs(20);
 
 const POLICY: &str = "
 version: 1
@@ -56,8 +60,55 @@ pub fn measure() -> Vec<Row> {
         let [large, small] = sides.map(|(server, _)| Samples(vec![peak_memory(server.pid())]));
         rows.push(Row::new("Its peak memory", " MiB", &large, IN_STEP).beside("a tenth", &small));
     }
+    rows.extend([plan(), patch()]);
     rows.extend(flood());
     rows
+}
+
+fn plan() -> Row {
+    let policy = scratch_file("policy.yaml", job::policy(job::USUAL_RULES));
+    let lists = [5000, 500].map(|count| {
+        let nodes: Vec<_> = (0..count)
+            .map(|index| job::node(&job::node_name(index)))
+            .collect();
+        scratch_file(
+            "nodes.json",
+            json!({"kind": "List", "items": nodes}).to_string(),
+        )
+    });
+    let [large, small] = take_turns(ROUNDS, |side| {
+        commands::time(Run::nodestamp().args([
+            "policy",
+            "plan",
+            "-f",
+            &policy,
+            "--objects",
+            &lists[side],
+        ]))
+    });
+    Row::new("`policy plan` for 5,000 saved nodes", " s", &large, IN_STEP).beside("a tenth", &small)
+}
+
+fn patch() -> Row {
+    let patches = [9000, 900].map(|count| {
+        let add = |index| json!({"op": "add", "path": format!("/metadata/labels/key-{index}"), "value": "a"});
+        Value::from_iter((0..count).map(add)).to_string()
+    });
+    let [large, small] = take_turns(ROUNDS * 4, |side| {
+        let (before, started) = (job::node("a"), Instant::now());
+        let mut after = before.clone();
+        let operations = user_patch::parse(&patches[side]).expect("a valid patch");
+        user_patch::apply(&mut after, &operations).expect("the patch applies");
+        assert!(!user_patch::diff(&before, &after).is_empty());
+        started.elapsed().as_secs_f64() * 1000.0
+    });
+    Row::new(
+        "Reading, applying and comparing a patch of 9,000 operations",
+        " ms",
+        &large,
+        IN_STEP,
+    )
+    .beside("a tenth", &small)
 }
 
 fn keys(count: usize) -> impl Iterator<Item = String> {
@@ -96,45 +147,52 @@ fn policy(rules: usize) -> String {
 }
 
 /// The dearest reviews that the limits let in: the most bytes, and the most items.
-fn dearest() -> [Bytes; 2] {
+fn dearest() -> [(&'static str, Bytes); 4] {
     let padded = |review: String| {
         let mut bytes = review.into_bytes();
         bytes.resize(MAX_REVIEW_BYTES, b' ');
         Bytes::from(bytes)
     };
-    [padded(secret(10_000)), padded(node(MAX_REVIEW_ITEMS / 4))]
+    let mut labelled = job::parse(job::UPDATE);
+    labelled["request"]["object"]["metadata"]["labels"] =
+        keys(MAX_REVIEW_ITEMS - 1000).map(|key| (key, "")).collect();
+    [
+        ("/validate", padded(secret(10_000))),
+        ("/validate", padded(labelled.to_string())),
+        ("/mutate", padded(node(5000))),
+        ("/mutate", padded(node(MAX_REVIEW_ITEMS / 4))),
+    ]
 }
 
 fn flood() -> [Row; 3] {
     let server = servers::nodestamp(POLICY, Cores::All);
-    let endpoint = Endpoint::of(&server, "/mutate");
     let (dearest, started) = (dearest(), Instant::now());
-    let flooders = (0..FLOODERS).map(|index| {
-        let review = dearest[index % dearest.len()].clone();
-        RUNTIME.spawn(async move {
-            let mut served = 0;
-            while started.elapsed() < FLOOD {
-                let answer = Connection::open(endpoint).await.ask(&review).await;
-                served += usize::from(answer.is_ok_and(|(status, _)| status.is_success()));
-            }
-            served
-        })
-    });
-    let flooders: Vec<_> = flooders.collect();
     let (mut slowest_review, mut slowest_probe) = (0.0_f64, 0.0_f64);
     let milliseconds = |ask: &dyn Fn() -> Value| {
         let started = Instant::now();
         ask();
         started.elapsed().as_secs_f64() * 1000.0
     };
-    while started.elapsed() < FLOOD {
-        slowest_review = slowest_review.max(milliseconds(&|| endpoint.ask(job::UPDATE).ok()));
-        slowest_probe = slowest_probe.max(milliseconds(&|| server.admin().get("/readyz").ok()));
-    }
-    let served = RUNTIME.block_on(join_all(flooders));
+    let flooding = || started.elapsed() < FLOOD;
+    let served = dearest.each_ref().map(|_| AtomicBool::new(false));
+    std::thread::scope(|scope| {
+        for ((path, review), served) in dearest.iter().zip(&served).cycle().take(FLOODERS) {
+            let server = &server;
+            scope.spawn(move || {
+                while flooding() {
+                    served.fetch_or(server.post(path, review.clone()).is_ok(), Ordering::Relaxed);
+                }
+            });
+        }
+        while flooding() {
+            slowest_review =
+                slowest_review.max(milliseconds(&|| server.post("/mutate", job::UPDATE).ok()));
+            slowest_probe = slowest_probe.max(milliseconds(&|| server.admin().get("/readyz").ok()));
+        }
+    });
     assert!(
-        served.into_iter().flatten().sum::<usize>() > 0,
-        "no large review was served"
+        served.into_iter().all(AtomicBool::into_inner),
+        "a kind of large review was never served"
     );
     let row = |measure, unit, figure, bound| {
         Row::new(measure, unit, &Samples(vec![figure]), Target::AtMost(bound))

@@ -5,77 +5,78 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytes::Bytes;
 use futures::future::join_all;
-use http::{
-    StatusCode,
-    header::{CONTENT_TYPE, HOST},
-};
-use http_body_util::{BodyExt, Full};
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
 use nodestamp_tests::{Run, Standalone, pki};
-use tokio::{net::TcpStream, runtime::Builder};
-use tokio_rustls::TlsConnector;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    runtime::Builder,
+};
+use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use crate::servers::Endpoint;
 
-pub struct Connection {
-    sender: SendRequest<Full<Bytes>>,
-    path: &'static str,
+/// It speaks HTTP by hand, because a client library would cost half as much as the server.
+struct Connection {
+    stream: TlsStream<TcpStream>,
+    request: Vec<u8>,
+    first_body: Vec<u8>,
+    answer: Vec<u8>,
 }
 
 impl Connection {
-    pub async fn open(endpoint: Endpoint) -> Self {
-        let stream = TcpStream::connect(endpoint.address)
-            .await
-            .expect("the server listens");
-        stream.set_nodelay(true).expect("an open socket");
-        let tls = TlsConnector::from(Arc::new(pki::client_config(&Standalone::ca().pem(), None)));
-        let stream = tls
-            .connect(endpoint.address.ip().into(), stream)
-            .await
-            .expect("a TLS handshake");
-        let (sender, connection) = http1::handshake(TokioIo::new(stream))
-            .await
-            .expect("a connection");
-        tokio::spawn(connection);
-        Self {
-            sender,
-            path: endpoint.path,
-        }
+    /// Sends the review once, to learn the answer and its length.
+    async fn open(Endpoint { address, path }: Endpoint, review: &str) -> std::io::Result<Self> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        let config = pki::client_config(&Standalone::ca().pem(), None);
+        let mut stream = TlsConnector::from(Arc::new(config))
+            .connect(address.ip().into(), socket)
+            .await?;
+        let request = format!(
+            "POST {path} HTTP/1.1\r\nhost: {address}\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{review}",
+            review.len()
+        );
+        stream.write_all(request.as_bytes()).await?;
+        stream.flush().await?;
+        let mut head = String::new();
+        while stream.read_line(&mut head).await? > 2 {}
+        let length = head
+            .to_lowercase()
+            .lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        let mut first_body = vec![0; length.expect("the answer has a length")];
+        stream.read_exact(&mut first_body).await?;
+        Ok(Self {
+            stream,
+            request: request.into(),
+            answer: vec![0; head.len() + first_body.len()],
+            first_body,
+        })
     }
 
-    pub async fn ask(&mut self, review: &Bytes) -> hyper::Result<(StatusCode, Bytes)> {
-        let request = http::Request::post(self.path)
-            .header(HOST, "127.0.0.1")
-            .header(CONTENT_TYPE, "application/json")
-            .body(Full::new(review.clone()))
-            .expect("a valid request");
-        self.sender.ready().await?;
-        let answer = self.sender.send_request(request).await?;
-        Ok((answer.status(), answer.collect().await?.to_bytes()))
+    async fn ask(&mut self) -> std::io::Result<()> {
+        self.stream.write_all(&self.request).await?;
+        self.stream.flush().await?;
+        self.stream.read_exact(&mut self.answer).await?;
+        assert!(
+            self.answer.starts_with(b"HTTP/1.1 200") && self.answer.ends_with(&self.first_body)
+        );
+        Ok(())
     }
 }
 
 /// Reviews a second. Every answer must be the same as its connection's first, which is not timed.
 pub fn rate(endpoint: Endpoint, review: &str, connections: usize, length: Duration) -> f64 {
-    let review = Bytes::copy_from_slice(review.as_bytes());
     on_second_core(async || {
-        let opened = (0..connections).map(async |_| {
-            let mut connection = Connection::open(endpoint).await;
-            let first = connection.ask(&review).await.expect("an answer");
-            assert_eq!(first.0, StatusCode::OK, "{:?}", first.1);
-            (connection, first)
-        });
-        let opened = join_all(opened).await;
+        let opened = join_all((0..connections).map(|_| Connection::open(endpoint, review))).await;
         let started = Instant::now();
-        let counts = opened.into_iter().map(|(mut connection, first)| {
-            let review = review.clone();
+        let counts = opened.into_iter().map(|connection| {
+            let mut connection = connection.expect("a first answer");
             tokio::spawn(async move {
                 let mut count = 0.0;
                 while started.elapsed() < length {
-                    assert_eq!(connection.ask(&review).await.expect("an answer"), first);
+                    connection.ask().await.expect("an answer");
                     count += 1.0;
                 }
                 count
