@@ -67,6 +67,9 @@ fn stage_files(admin: &Api, policy: &str) -> PathBuf {
     let dir = scratch_dir("docs");
     for (name, content) in [
         ("policy.yaml", policy.to_owned()),
+        ("next.yaml", policy.replace("NoSchedule", "NoExecute")),
+        ("gpu-1.yaml", admin.node("gpu-1").to_string()),
+        ("untainted.yaml", gpu_node("gpu-1").to_string()),
         ("node.yaml", gpu_node("gpu-1").to_string()),
         ("edited.yaml", edited.to_string()),
         (
@@ -111,6 +114,7 @@ fn every_command_runs() {
         );
         let site = Installation::with_policy(policy);
         stage_objects(site.admin());
+        site.admin().nodestamp(&["status", "--wait"]).ok();
         let dir = stage_files(site.admin(), policy);
         let mut run = |(line, fails): (String, bool)| {
             // No kubelet runs here, so what a patch waits for would never come.
