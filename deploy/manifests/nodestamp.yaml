@@ -244,10 +244,10 @@ spec:
             timeoutSeconds: 5
           resources:
             limits:
-              memory: 192Mi
+              memory: 320Mi
             requests:
               cpu: 10m
-              memory: 32Mi
+              memory: 48Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             allowPrivilegeEscalation: false

@@ -77,9 +77,10 @@ networkPolicy:
   # The only ports that the server may connect to.
   apiServerPorts: [443, 6443]
 
+# See "Memory for the chart" in docs/benchmarks.md.
 resources:
-  requests: {cpu: 10m, memory: 32Mi}
-  limits: {memory: 192Mi}
+  requests: {cpu: 10m, memory: 48Mi}
+  limits: {memory: 320Mi}
 
 priorityClassName: system-cluster-critical
 # Every NoSchedule taint, so that the server can always start and lift its own gates.
