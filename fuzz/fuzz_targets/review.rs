@@ -55,7 +55,9 @@ fn has_maps_where_due(object: &Value) -> bool {
 }
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
-    if Review::parse(body).is_err() {
+    let error = Review::parse(body).err();
+    assert_eq!(Review::parse_abridged(body, &mut Vec::new()).err(), error);
+    if error.is_some() {
         return;
     }
     let review = || Review::parse(body).unwrap();
@@ -70,6 +72,9 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
         };
         assert!(answer(&review().validate(&context))["patch"].is_null());
         let mutated = answer(&review().mutate(&context));
+        let mut scratch = Vec::new();
+        let abridged = Review::parse_abridged(body, &mut scratch).unwrap();
+        assert_eq!(answer(&abridged.mutate(&context)), mutated);
         assert_eq!(mutated["allowed"], true);
         assert!(!request.is_object() || mutated["uid"] == request["uid"]);
         if let Some(patch) = mutated["patch"].as_str()

@@ -2,6 +2,7 @@
 //!
 //! Nothing here looks at resourceVersions: one that differs does not prove a write stale.
 
+mod abridge;
 mod config_map;
 mod decision;
 mod node;

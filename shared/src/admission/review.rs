@@ -1,9 +1,10 @@
-//! The request of an `admission.k8s.io/v1` AdmissionReview, read in one pass.
+//! The request of an `admission.k8s.io/v1` AdmissionReview.
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, de::IgnoredAny};
 
+use super::abridge::without_statuses;
 use crate::object::{Object, Text, or_default};
 
 /// Above the largest review that objects within the API server's own limits give.
@@ -119,7 +120,7 @@ struct GroupKind<'a> {
 
 impl<'a> Review<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Malformed> {
-        if body.len() > MAX_REVIEW_ITEMS && count_items(body) > MAX_REVIEW_ITEMS {
+        if has_too_many_items(body) {
             return Err(Malformed::TooManyItems);
         }
         match serde_json::from_slice::<Envelope<Object>>(body) {
@@ -135,6 +136,20 @@ impl<'a> Review<'a> {
                 _ => Err(Malformed::Syntax(error.line(), error.column())),
             },
         }
+    }
+
+    /// As [`Self::parse`], and quicker for the update of a node. The review may borrow from `scratch`.
+    pub fn parse_abridged(body: &'a [u8], scratch: &'a mut Vec<u8>) -> Result<Self, Malformed> {
+        if body.len() <= MAX_REVIEW_ITEMS
+            && let Some(abridged) = without_statuses(body)
+        {
+            *scratch = abridged;
+            if let Ok(review) = Self::parse(scratch) {
+                return Ok(review);
+            }
+        }
+        // An error gives its place in the body as it was sent.
+        Self::parse(body)
     }
 
     fn new<O>(
@@ -170,6 +185,13 @@ impl<'a> Review<'a> {
             old_object,
         })
     }
+}
+
+/// The cheaper bounds come first: few reviews get as far as the exact count.
+fn has_too_many_items(body: &[u8]) -> bool {
+    body.len() > MAX_REVIEW_ITEMS
+        && body.iter().filter(|byte| **byte == b',').count() >= MAX_REVIEW_ITEMS
+        && count_items(body) > MAX_REVIEW_ITEMS
 }
 
 /// The commas outside strings, plus one.
