@@ -68,12 +68,14 @@ pub enum Write {
     Failed,
 }
 
+type ReviewSeries = OnceLock<(Counter, Histogram)>;
+
 pub struct Metrics {
     registry: Registry,
     reviews: Family<Words<3>, Counter>,
     review_duration: Family<Words<1>, Histogram, fn() -> Histogram>,
     /// By endpoint, kind and outcome, so that a review hashes no labels.
-    review_series: [[[OnceLock<(Counter, Histogram)>; 6]; 4]; 2],
+    review_series: [[[ReviewSeries; 6]; 4]; 2],
     changes: Family<Names<2>, Counter>,
     audit_findings: Family<Names<1>, Counter>,
     node_writes: Family<Words<1>, Counter>,
