@@ -103,7 +103,7 @@ fn every_command_runs() {
     let policy = readme.policies().next().unwrap();
     let binaries = programs::built("nodestamp").with_file_name("");
     let path = format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap());
-    let mut ran = 0;
+    let (mut ran, mut wrong) = (0, Vec::new());
     for page in page::all() {
         let (mut commands, mut leaving) = (commands(&page), Vec::new());
         if commands.is_empty() {
@@ -134,12 +134,9 @@ fn every_command_runs() {
                 .env("HOME", &dir)
                 .env("DB_PASSWORD", "hunter2");
             let output = shell.stdin("hunter2").output();
-            assert_eq!(
-                output.code,
-                i32::from(fails),
-                "{}: {line}\n{output:?}",
-                page.name
-            );
+            if output.code != i32::from(fails) {
+                wrong.push(format!("{}: {line}\n{output:?}", page.name));
+            }
             ran += 1;
         };
         commands.into_iter().for_each(&mut run);
@@ -149,5 +146,6 @@ fn every_command_runs() {
             leaving.into_iter().for_each(run);
         }
     }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
     assert!(ran > 40, "{ran}");
 }
