@@ -1,8 +1,9 @@
 use std::path::Path;
 use std::process::Command;
 
-use nodestamp_tests::{Daemon, Run, eventually, eventually_some, scratch_dir};
+use nodestamp_tests::{Daemon, Run, eventually, eventually_some, net::RUNTIME, scratch_dir};
 use rustix::process::Signal;
+use tokio::signal::unix::{SignalKind, signal};
 
 const VICTIM: &str = "NODESTAMP_TEST_VICTIM";
 
@@ -21,6 +22,12 @@ fn a_killed_test_binary_leaves_no_process_and_no_file() {
     if std::env::var_os(VICTIM).is_some() {
         let mut child = Daemon::start(Command::new("sleep").arg("300"));
         child.signal(Signal::STOP);
+        // A shell's background job ignores Ctrl-C, and would pass that on to us.
+        let mut interrupt = RUNTIME.block_on(async { signal(SignalKind::interrupt()).unwrap() });
+        RUNTIME.spawn(async move {
+            interrupt.recv().await;
+            std::process::exit(130)
+        });
         println!(
             "\nleft {} {} end",
             child.pid(),
