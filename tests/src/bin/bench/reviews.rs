@@ -8,8 +8,9 @@ use crate::{
     table::{Row, Samples, Target, take_turns},
 };
 
-const ROUNDS: usize = 7;
-const ROUND: Duration = Duration::from_secs(2);
+/// Many short ones, so that the two sides of a ratio meet the machine in the same state.
+const ROUNDS: usize = 45;
+const ROUND: Duration = Duration::from_millis(500);
 const CONNECTIONS: usize = 16;
 
 pub fn measure() -> Vec<Row> {
