@@ -22,6 +22,7 @@ use crate::{
     flags::Flags,
     http::{self, Listener},
     lease::Election,
+    memory,
     metrics::Metrics,
     policy_source::{self, InForce},
     reconcile,
@@ -52,9 +53,13 @@ pub fn run(flags: &Flags) -> Result<()> {
     let admission = Builder::new_multi_thread()
         .worker_threads(threads)
         .max_blocking_threads(1)
+        .on_thread_park(memory::trim)
         .enable_all()
         .build()?;
-    let control = Builder::new_current_thread().enable_all().build()?;
+    let control = Builder::new_current_thread()
+        .on_thread_park(memory::trim)
+        .enable_all()
+        .build()?;
     let result = control.block_on(serve(flags, admission.handle()));
     admission.shutdown_background();
     control.shutdown_background();
