@@ -204,12 +204,48 @@ pub fn dropped(
 
 /// Whether `now` has all that a patch changed between `before` and `expected`.
 pub fn took_effect(before: &Value, expected: &Value, now: &Value) -> bool {
-    let asked = raw_diff(before, expected);
-    let paths = Paths::of(&asked);
-    // Members added beneath the patch's own are the server's defaults.
-    let is_default = |d: &Difference| d.action == Action::Add && !paths.0.contains(d.path.as_str());
-    let contradicts = |d: &Difference| paths.touches(&d.path) && !is_default(d);
-    !asked.is_empty() && !raw_diff(expected, now).iter().any(contradicts)
+    !raw_diff(before, expected).is_empty() && shows("", [before, expected, now].map(Some), false)
+}
+
+/// Another writer can shift a list's items, so an index proves nothing: all of a list that the patch
+/// changed must be as expected. Members that only `now` has are others', or the server's defaults.
+fn shows(path: &str, versions: [Option<&Value>; 3], in_list: bool) -> bool {
+    let empty = Value::Object(Map::new());
+    let [before, expected, now] =
+        versions.map(|value| value.or(KEYED.contains(&path).then_some(&empty)));
+    if NOISE.contains(&path) || expected == now || (before == expected && !in_list) {
+        return true;
+    }
+    match (expected, now) {
+        (Some(Value::Object(members)), Some(Value::Object(_))) => {
+            let old = before.and_then(Value::as_object).into_iter().flatten();
+            members.iter().chain(old).all(|(key, _)| {
+                let path = format!("{path}/{}", Token::new(key.as_str()).encoded());
+                shows(&path, [before, expected, now].map(|v| v?.get(key)), in_list)
+            })
+        }
+        (Some(Value::Array(expected)), Some(Value::Array(now))) => {
+            let old = before.and_then(Value::as_array).map_or(&[][..], |old| old);
+            let appended_to = old.len() < expected.len() && expected.len() < now.len();
+            (appended_to || expected.len() == now.len())
+                && expected
+                    .iter()
+                    .zip(now)
+                    .enumerate()
+                    .all(|(at, (item, now))| {
+                        let was = old.get(at).filter(|_| old.len() == expected.len());
+                        item == now
+                            || (!old.contains(now)
+                                && shows(
+                                    &format!("{path}/{at}"),
+                                    [was, Some(item), Some(now)],
+                                    true,
+                                ))
+                    })
+        }
+        (Some(expected), Some(now)) => same(expected, now),
+        _ => false,
+    }
 }
 
 fn is_empty(value: &Value) -> bool {
@@ -337,5 +373,33 @@ mod tests {
             &list(json!([{"name": "theirs"}]))
         ));
         assert!(!took_effect(&before, &expected, &before));
+    }
+
+    #[test]
+    fn another_writers_shift_of_a_list_is_not_taken_for_the_patch() {
+        let list = |items: &str| json!({"list": items.chars().collect::<Vec<_>>()});
+        // Others add and remove what they like, apart from the X that the patch is about.
+        let others = ["", "a", "b", "c", "ab", "ac", "bc", "ca", "abc", "cab"];
+        let with_x = |items: &'static str| {
+            (0..=items.len()).map(move |at| list(&format!("{}X{}", &items[..at], &items[at..])))
+        };
+        for (first, then) in others.iter().flat_map(|a| others.map(|b| (*a, b))) {
+            for has_x in with_x(first) {
+                let lacks_x = list(first);
+                assert!(took_effect(&has_x, &lacks_x, &lacks_x));
+                assert!(took_effect(&lacks_x, &has_x, &has_x));
+                assert!(!took_effect(&lacks_x, &has_x, &list(then)));
+                for now in with_x(then) {
+                    assert!(!took_effect(&has_x, &lacks_x, &now), "{has_x} {now}");
+                }
+            }
+        }
+        let before = json!([{"name": "a", "size": 1}, {"name": "b", "size": 2}]);
+        let expected = json!([{"name": "a", "size": 2}, before[1]]);
+        assert!(!took_effect(
+            &before,
+            &expected,
+            &json!([before[1], before[0]])
+        ));
     }
 }
