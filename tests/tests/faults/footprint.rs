@@ -5,7 +5,7 @@ use std::fs;
 use crate::checks::promise;
 use crate::ledger::Ledger;
 
-/// By how much the last quarter's median may exceed the second's. The first is the warm-up.
+/// By how much the last quarter's floor may exceed the second's. The first is the warm-up.
 const MEMORY_SLACK_PERCENT: usize = 10;
 /// Pooled connections come and go.
 const FILE_SLACK: usize = 4;
@@ -28,9 +28,9 @@ impl Footprint {
     }
 
     pub fn check(&self, ledger: &Ledger) {
-        let (memory, files) = (medians(&self.kibibytes), medians(&self.files));
+        let (memory, files) = (floors(&self.kibibytes), floors(&self.files));
         let figures = format!(
-            "medians by quarter: {memory:?} KiB, {files:?} open files; peaks: {} KiB, {} open files",
+            "floors by quarter: {memory:?} KiB, {files:?} open files; peaks: {} KiB, {} open files",
             self.kibibytes.iter().max().unwrap(),
             self.files.iter().max().unwrap(),
         );
@@ -43,11 +43,13 @@ impl Footprint {
     }
 }
 
-fn medians(samples: &[usize]) -> [usize; 4] {
+/// The lowest decile of each quarter. A leak lifts it, where a median would mostly tell for how much
+/// of the quarter the replica led.
+fn floors(samples: &[usize]) -> [usize; 4] {
     let length = samples.len() / 4;
     std::array::from_fn(|quarter| {
         let mut part = samples[quarter * length..][..length].to_vec();
         part.sort_unstable();
-        part[length / 2]
+        part[length / 10]
     })
 }
