@@ -219,7 +219,8 @@ fn shows(path: &str, versions: [Option<&Value>; 3], in_list: bool) -> bool {
     match (expected, now) {
         (Some(Value::Object(members)), Some(Value::Object(_))) => {
             let old = before.and_then(Value::as_object).into_iter().flatten();
-            members.iter().chain(old).all(|(key, _)| {
+            let keys: BTreeSet<_> = members.iter().chain(old).map(|(key, _)| key).collect();
+            keys.into_iter().all(|key| {
                 let path = format!("{path}/{}", Token::new(key.as_str()).encoded());
                 shows(&path, [before, expected, now].map(|v| v?.get(key)), in_list)
             })
@@ -401,5 +402,13 @@ mod tests {
             &expected,
             &json!([before[1], before[0]])
         ));
+    }
+
+    #[test]
+    fn a_patch_deep_in_an_object_is_seen_beside_anothers_change() {
+        let nested = |leaf| (0..100).fold(leaf, |inner: Value, _| json!({"in": inner}));
+        let [before, expected, now] =
+            [json!({"a": 1}), json!({"a": 2}), json!({"a": 2, "b": 1})].map(nested);
+        assert!(took_effect(&before, &expected, &now));
     }
 }
