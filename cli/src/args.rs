@@ -5,9 +5,12 @@ use std::path::Path;
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use nodestamp_shared::edit::{Others, Overwrite};
-use nodestamp_shared::invalid::Invalid;
-use nodestamp_shared::{duration, text};
+use nodestamp_shared::input::duration;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::{
+    edits::edit::{Others, Overwrite},
+    input::printable::printable,
+};
 
 use crate::cluster::ConnectionArgs;
 use crate::exit::Exit;
@@ -143,7 +146,7 @@ fn print_clap_error(mut error: clap::Error, may_hold_values: bool) -> Exit {
         ContextKind::InvalidSubcommand,
     ] {
         if let Some(ContextValue::String(given)) = error.get(kind) {
-            let shown = text::printable(given).into_owned();
+            let shown = printable(given).into_owned();
             error.insert(kind, ContextValue::String(shown));
         }
     }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
-use nodestamp_shared::eviction::{self, Eviction};
-use nodestamp_shared::{invalid::Invalid, taint::Taint};
+use nodestamp_shared::workloads::eviction::{self, Eviction};
+use nodestamp_shared::{input::invalid::Invalid, model::taint::Taint};
 use serde_json::Value;
 
 use crate::cluster::{ApiError, Cluster, Filter, Kind};

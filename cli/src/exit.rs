@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use nodestamp_shared::invalid::Invalid;
+use nodestamp_shared::input::invalid::Invalid;
 
 use crate::interrupt::Interrupted;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use nodestamp_shared::{invalid::Invalid, text};
+use nodestamp_shared::input::{invalid::Invalid, text};
 
 pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")

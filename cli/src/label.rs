@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use clap::Args;
-use nodestamp_shared::edit::{self, MapEdit};
-use nodestamp_shared::invalid::Invalid;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::{edits::edit::MapEdit, model::untyped};
 use serde_json::{Value, json};
 
 use crate::args::EditArgs;
@@ -67,7 +67,7 @@ impl Planner for LabelPlanner<'_> {
 
     fn listing(&self, object: &Value) -> Option<Listing> {
         self.args.list.then(|| {
-            let labels = edit::labels_of(object);
+            let labels = untyped::labels_of(object);
             Listing {
                 field: "labels",
                 lines: labels

@@ -5,7 +5,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args};
 use json_patch::PatchOperation;
-use nodestamp_shared::{edit, invalid::Invalid, plan::Plan, user_patch};
+use nodestamp_shared::{
+    edits::{edit, user_patch},
+    input::invalid::Invalid,
+    model::plan::Plan,
+};
 use serde_json::Value;
 
 use crate::cluster::{ConnectionArgs, Target, version_of};

@@ -1,8 +1,8 @@
 //! `nodestamp pause` and `nodestamp resume`.
 
 use anyhow::Result;
-use nodestamp_shared::policy::PAUSED_ANNOTATION;
-use nodestamp_shared::{edit, invalid::Invalid, plan::Plan};
+use nodestamp_shared::{input::invalid::Invalid, model::plan::Plan};
+use nodestamp_shared::{model::untyped, policy::PAUSED_ANNOTATION};
 use serde_json::{Value, json};
 
 use crate::cluster::{ConnectionArgs, Target};
@@ -45,7 +45,7 @@ pub async fn run(wanted: Wanted, write: &WriteArgs, connection: &ConnectionArgs)
 
 impl Planner for Wanted {
     fn plan(&self, config_map: &Value) -> Result<Step, Invalid> {
-        let old = edit::annotations_of(config_map);
+        let old = untyped::annotations_of(config_map);
         let mut new = old.clone();
         match (self, install::is_paused(config_map)) {
             (Self::Paused, false) => new.insert(PAUSED_ANNOTATION.into(), "true".into()),

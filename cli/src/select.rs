@@ -6,7 +6,10 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
-use nodestamp_shared::{edit, invalid::Invalid, selector::Selector};
+use nodestamp_shared::{
+    input::invalid::Invalid,
+    model::{selector::Selector, untyped},
+};
 use serde_json::Value;
 
 use crate::cluster::{ApiError, Cluster, Filter, Kind, Target, drop_managed_fields};
@@ -163,7 +166,7 @@ impl Selection {
 
     /// Whether an object that was read again is still one of those meant.
     pub fn still_matches(&self, target: &Target, object: &Value) -> bool {
-        let matches = |selector: &Selector| selector.matches(&edit::labels_of(object));
+        let matches = |selector: &Selector| selector.matches(&untyped::labels_of(object));
         target.subresource.is_some() || self.selector.as_ref().is_none_or(matches)
     }
 

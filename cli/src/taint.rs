@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use clap::Args;
-use nodestamp_shared::edit::{self, TaintEdit};
-use nodestamp_shared::invalid::Invalid;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::{edits::edit::TaintEdit, model::untyped};
 use serde_json::{Value, json};
 
 use crate::args::EditArgs;
@@ -89,7 +89,7 @@ impl Planner for TaintPlanner<'_> {
 
     fn listing(&self, node: &Value) -> Option<Listing> {
         self.args.list.then(|| {
-            let mut taints = edit::taints_of(node);
+            let mut taints = untyped::taints_of(node);
             taints.sort();
             Listing {
                 field: "taints",

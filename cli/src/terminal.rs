@@ -9,7 +9,7 @@ use std::sync::{LazyLock, Mutex};
 
 use clap::builder::styling::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
-use nodestamp_shared::{invalid::Invalid, text::printable};
+use nodestamp_shared::input::{invalid::Invalid, printable::printable};
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();

@@ -2,42 +2,30 @@
 //!
 //! Nothing here does I/O, is async or reads a clock. The admission webhook, the reconciler and the
 //! CLI all call this crate, and none keeps a copy of a rule.
+//!
+//! A folder imports only from the rows below its own:
+//!
+//! ```text
+//! admission edits      one API request; a change that a person asks for
+//! fleet                all nodes together: holds, order and pace
+//! nodes secrets        what the policy wants of one object
+//! policy workloads     the rules; what a change does to pods
+//! model                taints, labels, selectors, nodes, the record, plans
+//! input                text, YAML, durations, and the error for bad input
+//! ```
 
 pub mod admission;
-pub mod autoscaler;
-pub mod daemon_set;
-mod draft;
-pub mod duration;
-pub mod edit;
-pub mod env_file;
-pub mod eviction;
-pub mod explain;
-pub mod forecast;
-pub mod gate;
-pub mod invalid;
-pub mod key;
-pub mod last_applied;
-pub mod node;
-pub mod node_plan;
-pub mod object;
-pub mod pattern;
-pub mod plan;
+pub mod edits;
+pub mod fleet;
+pub mod input;
+pub mod model;
+pub mod nodes;
 pub mod policy;
-pub mod record;
-pub mod release;
-pub mod secret_check;
-pub mod secret_data;
-pub mod secret_rules;
-pub mod selector;
-pub mod status;
-pub mod taint;
-pub mod template;
-pub mod text;
-pub mod user_patch;
-mod wanted;
-pub mod yaml;
+mod released;
+pub mod secrets;
+pub mod workloads;
 
-pub use wanted::Skipped;
+pub use released::*;
 
 /// Labels or annotations.
 pub type Map = std::collections::BTreeMap<String, String>;

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use nodestamp_shared::duration;
+use nodestamp_shared::input::duration;
 
 use crate::{logging, tls};
 
@@ -100,7 +100,7 @@ impl Flags {
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
-    let valid = nodestamp_shared::key::is_subdomain(text);
+    let valid = nodestamp_shared::model::key::is_subdomain(text);
     valid
         .then(|| text.to_owned())
         .ok_or("use lower-case letters, digits, '-' and '.'")

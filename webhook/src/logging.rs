@@ -1,6 +1,6 @@
 //! The log, on stderr.
 
-use nodestamp_shared::text::{printable, shorten};
+use nodestamp_shared::input::printable::{printable, shorten};
 use tracing::Level;
 use tracing_subscriber::{
     Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt,

@@ -2,7 +2,9 @@
 
 use std::{sync::OnceLock, time::Duration};
 
-use nodestamp_shared::{admission::Kind, plan::Change, policy::Policy, status::Counts};
+use nodestamp_shared::{
+    admission::Kind, fleet::status::Counts, model::plan::Change, policy::Policy,
+};
 use prometheus_client::{
     metrics::{
         counter::Counter,

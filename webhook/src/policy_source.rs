@@ -6,7 +6,7 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, ResourceExt};
 use nodestamp_shared::{
-    invalid::Invalid,
+    input::invalid::Invalid,
     policy::{self, CONFIG_MAP_KEY, MAX_POLICY_BYTES, PAUSED_ANNOTATION, Policy},
 };
 use tokio::{io::AsyncReadExt, sync::watch};

@@ -12,7 +12,7 @@ use kube::client::{AuthError, ConfigExt};
 use kube::config::{AuthInfo, Kubeconfig, KubeconfigError, NamedAuthInfo, NamedCluster};
 use kube::config::{Context, NamedContext};
 use kube::{Client, Config};
-use nodestamp_shared::invalid::Invalid;
+use nodestamp_shared::input::invalid::Invalid;
 use secrecy::{ExposeSecret, SecretString};
 use tower::Layer;
 

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
-use nodestamp_shared::invalid::{Invalid, suggest};
+use nodestamp_shared::input::invalid::{Invalid, suggest};
 
 use super::address::Url;
 use super::http::Request;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use nodestamp_shared::secret_data::{REDACTED, without_dumps};
+use nodestamp_shared::secrets::{redact::without_dumps, value::REDACTED};
 use serde_json::Value;
 
 /// A failed request. For a Secret, the text has already been cleared of values.

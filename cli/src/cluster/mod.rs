@@ -11,7 +11,7 @@ mod watch;
 use ::http::Method;
 use anyhow::Result;
 use json_patch::Patch;
-use nodestamp_shared::secret_data::Scrubber;
+use nodestamp_shared::secrets::redact::Scrubber;
 use serde::Deserialize;
 use serde_json::{Value, json};
 

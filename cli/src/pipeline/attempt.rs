@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use nodestamp_shared::invalid::Invalid;
-use nodestamp_shared::plan::{pointer, set};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::plan::{pointer, set};
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
@@ -195,7 +195,7 @@ fn predict(current: &Value, step: &Step) -> Result<Option<Value>, Invalid> {
     Ok(match &step.write {
         Write::Patch => {
             let mut object = current.clone();
-            nodestamp_shared::user_patch::apply(&mut object, &step.plan.patch)?;
+            nodestamp_shared::edits::user_patch::apply(&mut object, &step.plan.patch)?;
             Some(object)
         }
         Write::Create(object) | Write::Recreate(object) => Some(object.clone()),

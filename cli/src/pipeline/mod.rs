@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 use futures::{StreamExt, stream};
-use nodestamp_shared::{eviction::Eviction, invalid::Invalid};
+use nodestamp_shared::{input::invalid::Invalid, workloads::eviction::Eviction};
 use serde_json::Value;
 
 pub use self::planner::{Doubt, Planner, Review, Step, Write};

@@ -1,10 +1,10 @@
 //! What a command gives the pipeline: how to plan an object, and how to judge what was stored.
 
-use nodestamp_shared::edit;
-use nodestamp_shared::invalid::Invalid;
-use nodestamp_shared::plan::{Change, Field, Plan};
-use nodestamp_shared::taint::Taint;
-use nodestamp_shared::user_patch::Difference;
+use nodestamp_shared::edits::edit;
+use nodestamp_shared::edits::user_patch::Difference;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::plan::{Change, Field, Plan};
+use nodestamp_shared::model::taint::Taint;
 use serde_json::Value;
 
 use crate::cluster::Target;

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use nodestamp_shared::{edit::map_of, invalid::Invalid, secret_data::SecretEdit};
+use nodestamp_shared::{
+    edits::secret::SecretEdit, input::invalid::Invalid, model::untyped::map_of,
+};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use nodestamp_shared::invalid::Invalid;
+use nodestamp_shared::input::invalid::Invalid;
 use serde_json::json;
 
 use crate::exit::Exit;

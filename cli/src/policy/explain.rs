@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use nodestamp_shared::explain::{Explained, Explanation, Origin};
-use nodestamp_shared::{invalid::Invalid, node_plan::Scope};
+use nodestamp_shared::nodes::explain::{Explained, Explanation, Origin};
+use nodestamp_shared::{input::invalid::Invalid, nodes::node_plan::Scope};
 use serde::Serialize;
 
 use super::pods::Awaited;

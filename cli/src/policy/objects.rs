@@ -3,9 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use nodestamp_shared::invalid::Invalid;
-use nodestamp_shared::taint::{Effect, Taint};
-use nodestamp_shared::{edit::is_core, secret_data, yaml};
+use nodestamp_shared::model::taint::{Effect, Taint};
+use nodestamp_shared::{
+    input::invalid::Invalid,
+    secrets::{limits, value::SecretValue},
+};
+use nodestamp_shared::{input::yaml, model::untyped::is_core};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -124,7 +127,7 @@ fn check(object: &Value) -> Result<(), Invalid> {
         };
         for (key, value) in entries {
             // `{key:value}` without its space is one key, and holds the value.
-            if !path.starts_with("metadata") && secret_data::check_key(key).is_err() {
+            if !path.starts_with("metadata") && limits::check_key(key).is_err() {
                 return Err(Invalid::new(format!("{field} has an invalid key"))
                     .hint("a key has only letters, digits, '-', '_' and '.'"));
             }
@@ -132,9 +135,7 @@ fn check(object: &Value) -> Result<(), Invalid> {
                 |what| Invalid::new(format!("the value of {key:?} in {field} is not {what}"));
             match value.as_str() {
                 None if !value.is_null() => return Err(problem("text").hint("put it in quotes")),
-                Some(text)
-                    if path == "data" && secret_data::SecretValue::decode(text).is_none() =>
-                {
+                Some(text) if path == "data" && SecretValue::decode(text).is_none() => {
                     return Err(problem("base64").hint("plain text belongs under stringData"));
                 }
                 _ => {}
@@ -162,9 +163,7 @@ fn check(object: &Value) -> Result<(), Invalid> {
 /// As the API server does before anything else sees the Secret.
 fn fold_string_data(secret: &mut Value) {
     let plain = secret.as_object_mut().and_then(|s| s.remove("stringData"));
-    for (key, value) in nodestamp_shared::edit::map_of(&plain.unwrap_or_default()) {
-        secret["data"][key] = secret_data::SecretValue::from(value.into_bytes())
-            .encode()
-            .into();
+    for (key, value) in nodestamp_shared::model::untyped::map_of(&plain.unwrap_or_default()) {
+        secret["data"][key] = SecretValue::from(value.into_bytes()).encode().into();
     }
 }

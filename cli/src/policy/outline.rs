@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use nodestamp_shared::autoscaler::Autoscaler;
-use nodestamp_shared::forecast::{Forecast, NodeForecast, SecretForecast};
-use nodestamp_shared::{node_plan::Impact, plan::Change, policy::Policy};
+use nodestamp_shared::fleet::forecast::{Forecast, NodeForecast, SecretForecast};
+use nodestamp_shared::workloads::autoscaler::Autoscaler;
+use nodestamp_shared::{model::plan::Change, nodes::node_plan::Impact, policy::Policy};
 
 use crate::terminal::{count, some_of};
 

@@ -5,9 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::Timestamp;
-use nodestamp_shared::forecast::{Forecast, Forecaster};
-use nodestamp_shared::status::DEFAULT_NAMESPACE;
-use nodestamp_shared::{edit, invalid::Invalid, policy::Policy, secret_rules};
+use nodestamp_shared::fleet::status::DEFAULT_NAMESPACE;
+use nodestamp_shared::{
+    fleet::forecast::{Forecast, Forecaster},
+    model::untyped,
+};
+use nodestamp_shared::{input::invalid::Invalid, policy::Policy, secrets::rules};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -177,7 +180,7 @@ impl Survey {
         let nodes = source.nodes().await?;
         let awaited = Awaited::read(source, policy).await;
         for object in &nodes {
-            let (node, annotations) = (source::node(object)?, edit::annotations_of(object));
+            let (node, annotations) = (source::node(object)?, untyped::annotations_of(object));
             awaited.around(|around| {
                 if let Some(entry) = forecaster.node(&node, &annotations, around) {
                     entry.problems.extend(awaited.problems(&node, &entry.gates));
@@ -193,7 +196,7 @@ impl Survey {
                     object["metadata"]["namespace"] = "default".into();
                 }
                 match source::secret(&object) {
-                    Ok(secret) if secret_rules::is_exempt(&secret, excluded) => {}
+                    Ok(secret) if rules::is_exempt(&secret, excluded) => {}
                     Ok(secret) if forecaster.secret(&secret, now) => secrets.push(object),
                     Ok(_) => {}
                     Err(problem) => unreadable = Err(problem),

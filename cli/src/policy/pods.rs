@@ -3,12 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use nodestamp_shared::daemon_set::{self, Placement, Pod};
-use nodestamp_shared::eviction::Eviction;
-use nodestamp_shared::gate::{DaemonSetName, Surroundings, Until};
-use nodestamp_shared::node_plan::ClosedGate;
-use nodestamp_shared::plan::{Change, Field};
-use nodestamp_shared::{Map, edit, node::Node, policy::Policy, taint::Taint};
+use nodestamp_shared::model::gate::{DaemonSetName, Surroundings, Until};
+use nodestamp_shared::model::plan::{Change, Field};
+use nodestamp_shared::nodes::node_plan::ClosedGate;
+use nodestamp_shared::workloads::eviction::Eviction;
+use nodestamp_shared::{
+    Map,
+    model::{node::Node, taint::Taint},
+    policy::Policy,
+};
+use nodestamp_shared::{
+    model::untyped,
+    workloads::daemon_set::{self, Placement, Pod},
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -123,7 +130,7 @@ pub struct Upheaval<'a> {
 
 impl<'a> Upheaval<'a> {
     pub fn of(node: &'a Value, changes: &[Change]) -> Self {
-        let before = edit::labels_of(node);
+        let before = untyped::labels_of(node);
         let mut after = before.clone();
         for change in changes.iter().filter(|change| change.field == Field::Label) {
             match &change.new {

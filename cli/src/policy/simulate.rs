@@ -6,10 +6,17 @@ use anyhow::{Context as _, Result, bail};
 use clap::Args;
 use jiff::Timestamp;
 use json_patch::PatchOperation;
-use nodestamp_shared::admission::{Context, Review};
-use nodestamp_shared::status::DEFAULT_NAMESPACE;
-use nodestamp_shared::{edit::is_core, invalid::Invalid, plan::Change, policy::Policy};
-use nodestamp_shared::{secret_data, secret_rules};
+use nodestamp_shared::fleet::status::DEFAULT_NAMESPACE;
+use nodestamp_shared::secrets::rules;
+use nodestamp_shared::{
+    admission::{Context, Review},
+    secrets::redact,
+};
+use nodestamp_shared::{
+    input::invalid::Invalid,
+    model::{plan::Change, untyped::is_core},
+    policy::Policy,
+};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -80,7 +87,7 @@ pub fn run(args: &SimulateArgs, connection: &ConnectionArgs) -> Result<Exit> {
         bail!(Invalid::new("a Secret has no subresource").hint("leave out --subresource"));
     }
     let excluded = install::default_exclusions(DEFAULT_NAMESPACE);
-    let exempt = is_secret && secret_rules::is_exempt(&source::secret(subject)?, &excluded);
+    let exempt = is_secret && rules::is_exempt(&source::secret(subject)?, &excluded);
     if exempt {
         terminal::note("the chart keeps this Secret from the webhook, so no rule applies");
     }
@@ -94,11 +101,8 @@ pub fn run(args: &SimulateArgs, connection: &ConnectionArgs) -> Result<Exit> {
     });
     let mut outcome = admit((!exempt).then_some(&policy), request)?;
     if is_secret {
-        secret_data::redact_patch(&mut outcome.patch);
-        outcome
-            .object
-            .iter_mut()
-            .for_each(secret_data::redact_object);
+        redact::redact_patch(&mut outcome.patch);
+        outcome.object.iter_mut().for_each(redact::redact_object);
     }
     print(&outcome, &title, args.output);
     Ok(if outcome.allowed {

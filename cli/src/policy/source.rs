@@ -3,8 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use nodestamp_shared::eviction::{self, Eviction};
-use nodestamp_shared::{edit, invalid::Invalid, node::Node, object::Object};
+use nodestamp_shared::{
+    input::invalid::Invalid,
+    model::{node::Node, object::Object},
+};
+use nodestamp_shared::{
+    model::untyped,
+    workloads::eviction::{self, Eviction},
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -123,7 +129,10 @@ pub fn namespace_of(object: &Value) -> &str {
 pub fn check_unique(objects: &[Value]) -> Result<(), Invalid> {
     let mut seen = BTreeSet::new();
     for kind in ["Node", "Secret"] {
-        for object in objects.iter().filter(|object| edit::is_core(object, kind)) {
+        for object in objects
+            .iter()
+            .filter(|object| untyped::is_core(object, kind))
+        {
             let name = name_of(object);
             if !name.is_empty() && !seen.insert((kind, namespace_of(object), name)) {
                 return Err(Invalid::new(format!("the {kind} {name} is listed twice"))

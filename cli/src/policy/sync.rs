@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use nodestamp_shared::{invalid::Invalid, node_plan::Scope, policy::Policy};
+use nodestamp_shared::{input::invalid::Invalid, nodes::node_plan::Scope, policy::Policy};
 use serde_json::Value;
 
 use super::outline::{Detail, Outline};

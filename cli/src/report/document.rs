@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use clap::{Args, ValueEnum};
-use nodestamp_shared::text::printable;
+use nodestamp_shared::input::printable::printable;
 use serde::Serialize;
 
 use super::Format;

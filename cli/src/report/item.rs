@@ -2,7 +2,8 @@
 
 use json_patch::PatchOperation;
 use nodestamp_shared::{
-    eviction::Eviction, invalid::Invalid, plan::Change, secret_data, user_patch::Difference,
+    edits::user_patch::Difference, input::invalid::Invalid, model::plan::Change, secrets::redact,
+    workloads::eviction::Eviction,
 };
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
@@ -88,7 +89,7 @@ impl Item {
     pub fn set_object(&mut self, mut object: Value) {
         drop_managed_fields(&mut object);
         if self.target.kind.is_secret() {
-            secret_data::redact_object(&mut object);
+            redact::redact_object(&mut object);
         }
         self.object = Some(object);
     }

@@ -4,7 +4,7 @@ mod document;
 mod item;
 
 use clap::ValueEnum;
-use nodestamp_shared::{invalid::Invalid, secret_data};
+use nodestamp_shared::{input::invalid::Invalid, secrets::redact};
 use serde::Serialize;
 
 pub use self::document::{OutputArg, print_json, print_json_line, print_yaml};
@@ -85,7 +85,7 @@ impl Report {
 
     pub fn add(&mut self, mut item: Item) {
         if item.target.kind.is_secret() {
-            secret_data::redact_patch(&mut item.patch);
+            redact::redact_patch(&mut item.patch);
         }
         if let Some(object) = item.object.take() {
             item.set_object(object);

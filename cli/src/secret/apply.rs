@@ -3,10 +3,16 @@
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::Timestamp;
-use nodestamp_shared::edit::{self, MapEdit, Overwrite};
-use nodestamp_shared::secret_check::{TlsProblem, check_tls, has_trailing_newline};
-use nodestamp_shared::secret_data::{DOCKER_TYPE, SecretEdit, TLS_TYPE, check_key};
-use nodestamp_shared::{invalid::Invalid, key, plan::Plan};
+use nodestamp_shared::edits::edit::{self, MapEdit, Overwrite};
+use nodestamp_shared::secrets::check::{TlsProblem, check_tls, has_trailing_newline};
+use nodestamp_shared::{
+    edits::secret::SecretEdit,
+    secrets::limits::{DOCKER_TYPE, TLS_TYPE, check_key},
+};
+use nodestamp_shared::{
+    input::invalid::Invalid,
+    model::{key, plan::Plan},
+};
 use serde_json::{Value, json};
 
 use super::sources::{SourceArgs, Sources};

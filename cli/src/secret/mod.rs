@@ -6,7 +6,7 @@ mod sources;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use nodestamp_shared::invalid::Invalid;
+use nodestamp_shared::input::invalid::Invalid;
 use serde_json::Value;
 
 use crate::cluster::{ConnectionArgs, Target};

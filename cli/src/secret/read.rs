@@ -4,8 +4,11 @@ use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
-use nodestamp_shared::invalid::{Invalid, suggest};
-use nodestamp_shared::{edit, secret_data::SecretValue};
+use nodestamp_shared::secrets::value::SecretValue;
+use nodestamp_shared::{
+    input::invalid::{Invalid, suggest},
+    model::untyped,
+};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, ConnectionArgs, Kind, Target};
@@ -72,7 +75,7 @@ pub async fn list(args: &ListArgs, connection: &ConnectionArgs) -> Result<Exit> 
 
 fn keys(secret: &Value, show_values: bool) -> Listing {
     let (mut entries, mut lines) = (Vec::new(), Vec::new());
-    for (key, base64) in edit::map_of(&secret["data"]) {
+    for (key, base64) in untyped::map_of(&secret["data"]) {
         let value = SecretValue::decode(&base64).unwrap_or_else(|| "".into());
         let size = value.expose().len();
         let mut entry = json!({"key": key, "bytes": size});
@@ -114,7 +117,7 @@ pub async fn get(args: &GetArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let Some(secret) = cluster.get(&target).await? else {
         bail!("{target}: {}", not_found(&target));
     };
-    let data = edit::map_of(&secret["data"]);
+    let data = untyped::map_of(&secret["data"]);
     let Some(base64) = data.get(&args.key) else {
         let keys: Vec<&str> = data.keys().map(String::as_str).collect();
         let mut problem = Invalid::new(format!("{target} has no key {:?}", args.key));

@@ -7,11 +7,12 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args};
-use nodestamp_shared::env_file::{self, Departure, Dialect};
-use nodestamp_shared::secret_data::{
-    DOCKER_TYPE, MAX_DATA_BYTES, SecretValue, TLS_TYPE, check_key,
+use nodestamp_shared::input::{invalid::Invalid, text};
+use nodestamp_shared::secrets::env_file::{self, Departure, Dialect};
+use nodestamp_shared::secrets::{
+    limits::{DOCKER_TYPE, MAX_DATA_BYTES, TLS_TYPE, check_key},
+    value::SecretValue,
 };
-use nodestamp_shared::{invalid::Invalid, text};
 use serde_json::json;
 
 use crate::{input, terminal};

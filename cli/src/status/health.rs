@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use nodestamp_shared::status::Status;
+use nodestamp_shared::fleet::status::Status;
 use serde::Serialize;
 
 use super::problems::{self, Problem};

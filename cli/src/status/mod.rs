@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use nodestamp_shared::invalid::Invalid;
+use nodestamp_shared::input::invalid::Invalid;
 use tokio::time::{Instant, sleep};
 
 use self::health::Health;

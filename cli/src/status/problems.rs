@@ -1,7 +1,7 @@
 //! What counts as wrong with an install, and the way out of each thing.
 
 use jiff::{SignedDuration, Timestamp};
-use nodestamp_shared::status::{State, Status};
+use nodestamp_shared::fleet::status::{State, Status};
 use serde::Serialize;
 
 use super::health::Health;

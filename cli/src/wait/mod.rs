@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::Args;
 use futures::{StreamExt, stream};
 use json_patch::PatchOperation;
-use nodestamp_shared::invalid::Invalid;
+use nodestamp_shared::input::invalid::Invalid;
 use serde_json::Value;
 use tokio::time::{Instant, timeout_at};
 

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use nodestamp_shared::invalid::Invalid;
+use nodestamp_shared::input::invalid::Invalid;
 use serde_json::Value;
 
 /// Each state but `Ready` says why.

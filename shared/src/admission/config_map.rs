@@ -2,7 +2,7 @@
 
 use super::{Context, Decision};
 use crate::{
-    object::Object,
+    model::object::Object,
     policy::{self, CONFIG_MAP_KEY, PAUSED_ANNOTATION, Policy},
 };
 

@@ -4,8 +4,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 
 use crate::{
-    plan::{Action, Change, Plan},
-    text::{printable, shorten},
+    input::printable::{printable, shorten},
+    model::plan::{Action, Change, Plan},
 };
 
 /// The API server cuts or drops warnings beyond these sizes.

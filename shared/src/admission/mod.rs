@@ -17,7 +17,7 @@ pub use self::{
     decision::{Decision, Finding},
     review::{Kind, MAX_REVIEW_BYTES, MAX_REVIEW_ITEMS, Malformed, Review},
 };
-use crate::{node::Node, policy::Policy};
+use crate::{model::node::Node, policy::Policy};
 
 /// A dry run of an object with this annotation is answered with [`PROBE_WARNING`], which proves
 /// that the API server reaches the webhook.

@@ -4,15 +4,20 @@ use std::cell::LazyCell;
 
 use super::{Decision, Finding, review::Caller};
 use crate::{
-    draft::Draft,
-    gate::Moment,
-    key,
-    node::{Node, Slot},
-    node_plan::Impact,
-    plan::{Field, Plan},
+    model::{
+        gate::Moment,
+        key,
+        node::Node,
+        plan::{Field, Plan},
+        record::{self, Record, Unreadable},
+        slot::Slot,
+    },
+    nodes::{
+        draft::Draft,
+        node_plan::Impact,
+        wanted::{Reason, Want, Wanted},
+    },
     policy::{NodeRule, Policy, Stance},
-    record::{self, Record, Unreadable},
-    wanted::{Reason, Want, Wanted},
 };
 
 /// Planning costs about a kilobyte for each, and no real node has a tenth as many.

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{Decision, review::Caller};
 use crate::{
-    node::Node,
+    model::{node::Node, record::Record},
     policy::{Policy, Stance},
-    record::Record,
 };
 
 pub fn validate(policy: &Policy, old: &Node, new: &Node, caller: &Caller, decision: &mut Decision) {

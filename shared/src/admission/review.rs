@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::abridge::without_statuses;
-use crate::object::{Object, Text, or_default};
+use crate::model::object::{Object, Text, or_default};
 
 /// Above the largest review that objects within the API server's own limits give.
 pub const MAX_REVIEW_BYTES: usize = 16 << 20;

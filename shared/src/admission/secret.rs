@@ -6,10 +6,9 @@ use jiff::Timestamp;
 
 use super::{Decision, Finding, review::Caller};
 use crate::{
-    last_applied,
-    object::Object,
-    plan::Field,
+    model::{object::Object, plan::Field},
     policy::{Policy, Stance},
+    secrets::last_applied,
 };
 
 /// It empties a namespace that is being deleted, which would otherwise stay Terminating.

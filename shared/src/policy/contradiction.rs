@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use super::{Match, Warning, WarningId};
 use crate::{
-    invalid::Place,
-    pattern::Glob,
-    selector::{Requirement, Test},
+    input::invalid::Place,
+    model::{
+        pattern::Glob,
+        selector::{Requirement, Test},
+    },
 };
 
 /// A rule of either kind, as far as contradictions go.

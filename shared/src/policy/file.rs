@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{CONFIG_MAP_KEY, Policy};
-use crate::{
+use crate::input::{
     invalid::{Invalid, Place},
     text, yaml,
 };

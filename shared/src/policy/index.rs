@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{Mode, NodeRule, rule::SecretRule};
-use crate::{Map, node::Slot, selector::Test, taint::Effect};
+use crate::{
+    Map,
+    model::{selector::Test, slot::Slot, taint::Effect},
+};
 
 /// Lists of positions among the node rules.
 #[derive(Clone, Debug, Default)]

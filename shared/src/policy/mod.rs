@@ -22,8 +22,8 @@ pub use self::{
     schema::schema,
 };
 use crate::{
-    gate::{DaemonSetName, Gate, Until},
-    invalid::{Invalid, Place},
+    input::invalid::{Invalid, Place},
+    model::gate::{DaemonSetName, Gate, Until},
 };
 
 /// The policy's key in its ConfigMap.

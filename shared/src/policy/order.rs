@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use super::syntax::{At, Labels};
 use crate::{
-    invalid::{Invalid, Place},
-    key,
+    input::invalid::{Invalid, Place},
+    model::key,
 };
 
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::invalid::Invalid;
+use crate::input::invalid::Invalid;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum MaxNodes {

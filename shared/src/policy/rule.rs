@@ -5,12 +5,14 @@ use serde::Deserialize;
 use super::WarningId;
 use crate::{
     Map,
-    gate::Gate,
-    node::Slot,
-    pattern::{Glob, KeyPattern, TaintPattern},
-    selector::Selector,
-    taint::Effect,
-    template::Template,
+    model::{
+        gate::Gate,
+        pattern::{Glob, KeyPattern, TaintPattern},
+        selector::Selector,
+        slot::Slot,
+        taint::Effect,
+        template::Template,
+    },
 };
 
 /// Whether a rule acts, or only reports what it would do.

@@ -11,9 +11,11 @@ use serde::{
 
 use super::{Mode, Severity, WarningId};
 use crate::{
-    invalid::{Invalid, Place},
-    selector::Operator,
-    yaml,
+    input::{
+        invalid::{Invalid, Place},
+        yaml,
+    },
+    model::selector::Operator,
 };
 
 /// Which taints and labels nodes must have, and what Secrets must look like.

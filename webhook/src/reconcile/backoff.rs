@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use nodestamp_shared::plan::Change;
+use nodestamp_shared::model::plan::Change;
 use tokio::time::Instant;
 
 use crate::cluster::retry_delay;
@@ -105,7 +105,7 @@ impl Backoff {
 
 #[cfg(test)]
 mod tests {
-    use nodestamp_shared::plan::Field;
+    use nodestamp_shared::model::plan::Field;
 
     use super::*;
 

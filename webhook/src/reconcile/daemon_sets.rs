@@ -9,9 +9,9 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use nodestamp_shared::{
-    daemon_set::{self, Placement},
-    gate::DaemonSetName,
+    model::gate::DaemonSetName,
     policy::Policy,
+    workloads::daemon_set::{self, Placement},
 };
 use serde_json::Value;
 use tokio::sync::mpsc;

@@ -14,7 +14,10 @@ use kube::{
     Api, Client,
     api::{ObjectMeta, PostParams},
 };
-use nodestamp_shared::{node::Node, plan::Change, text::shorten};
+use nodestamp_shared::{
+    input::printable::shorten,
+    model::{node::Node, plan::Change},
+};
 use tracing::warn;
 
 use crate::{

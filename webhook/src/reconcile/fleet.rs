@@ -7,12 +7,14 @@ use std::{
 
 use jiff::Timestamp;
 use nodestamp_shared::{
-    gate::{DaemonSetName, Surroundings},
-    node::Node,
-    node_plan::{ClosedGate, Impact, NodePlan, Scope},
-    plan::{Change, Field},
+    model::{
+        gate::{DaemonSetName, Surroundings},
+        node::Node,
+        plan::{Change, Field},
+        taint::Effect,
+    },
+    nodes::node_plan::{ClosedGate, Impact, NodePlan, Scope},
     policy::Policy,
-    taint::Effect,
 };
 use tokio::time::Instant;
 use tracing::{debug, info, warn};

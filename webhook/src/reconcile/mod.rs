@@ -31,7 +31,7 @@ use crate::{
     server::Shared,
 };
 
-type WatchedNode = Thin<k8s_openapi::api::core::v1::Node, nodestamp_shared::node::Node>;
+type WatchedNode = Thin<k8s_openapi::api::core::v1::Node, nodestamp_shared::model::node::Node>;
 
 /// How many nodes are written at once.
 const CONCURRENCY: usize = 8;

@@ -9,14 +9,16 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use nodestamp_shared::{
-    daemon_set::gate_problem,
-    gate::Until,
-    node_plan::Impact,
-    plan::{Change, Field},
-    status::{
+    fleet::status::{
         CONFIG_MAP, CONFIG_MAP_KEY, Counts, Gated, Hold, MAX_LISTED, OutOfLine, State, Status,
     },
-    text::shorten,
+    input::printable::shorten,
+    model::{
+        gate::Until,
+        plan::{Change, Field},
+    },
+    nodes::node_plan::Impact,
+    workloads::daemon_set::gate_problem,
 };
 use serde_json::json;
 use tokio::{sync::watch, time::timeout};

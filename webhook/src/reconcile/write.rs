@@ -4,7 +4,7 @@ use kube::{
     Api,
     api::{Patch, PatchParams},
 };
-use nodestamp_shared::{node::Node, plan::Plan};
+use nodestamp_shared::model::{node::Node, plan::Plan};
 
 use super::WatchedNode;
 use crate::{

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join};
 use nodestamp_certs::{Lifetimes, Wanted};
-use nodestamp_shared::duration;
+use nodestamp_shared::input::duration;
 
 use self::files::Files;
 use self::issuer::Issuer;

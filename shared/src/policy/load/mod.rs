@@ -11,7 +11,7 @@ use super::{
     order::{Names, Order},
     syntax::{self, At},
 };
-use crate::{duration, invalid::Invalid, yaml};
+use crate::input::{duration, invalid::Invalid, yaml};
 
 /// The most that a ConfigMap can hold.
 pub const MAX_POLICY_BYTES: usize = 1 << 20;
@@ -31,7 +31,7 @@ impl Policy {
             ))
             .hint("use selectors and ${KEY} to say the same in fewer rules"));
         }
-        let clean = crate::text::decode(text.as_bytes())?;
+        let clean = crate::input::text::decode(text.as_bytes())?;
         let written: syntax::Policy = yaml::document(&clean, "policy").or_else(|error| {
             // A later version's new fields are better reported as that version.
             if let Ok(Head { version }) = yaml::document(&clean, "policy") {

@@ -4,18 +4,20 @@ use std::collections::BTreeSet;
 
 use super::parts::{absent_keys, allow, each, globs, matching, named_twice, parse, selector};
 use crate::{
-    gate::{DaemonSetName, Gate, Until},
-    invalid::{Invalid, suggest},
-    key,
-    pattern::TaintPattern,
+    input::invalid::{Invalid, suggest},
+    model::{
+        gate::{DaemonSetName, Gate, Until},
+        key,
+        pattern::TaintPattern,
+        taint::{self, Effect, Taint},
+        template::Template,
+    },
     policy::{
         Match, Mode, NodeRule, Protect,
         order::Order,
         rule::{Keys, Present},
         syntax::{self, TextOr},
     },
-    taint::{self, Effect, Taint},
-    template::Template,
 };
 
 pub fn node_rule(

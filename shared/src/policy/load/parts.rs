@@ -3,13 +3,15 @@
 use std::{collections::BTreeSet, str::FromStr};
 
 use crate::{
-    invalid::Invalid,
-    pattern::{Glob, KeyPattern},
+    input::invalid::Invalid,
+    model::{
+        pattern::{Glob, KeyPattern},
+        selector::{Operator, Requirement, Selector, Test},
+    },
     policy::{
         Allow, Match,
         syntax::{self, At, TextOr},
     },
-    selector::{Operator, Requirement, Selector, Test},
 };
 
 pub fn each<'a, T, U>(

@@ -2,9 +2,8 @@
 
 use super::parts::{absent_keys, allow, globs, matching, selector};
 use crate::{
-    invalid::Invalid,
-    key,
-    object::MAX_ANNOTATION_BYTES,
+    input::invalid::Invalid,
+    model::{key, object::MAX_ANNOTATION_BYTES},
     policy::{Edits, Match, Mode, SecretRule, order::Order, syntax},
 };
 

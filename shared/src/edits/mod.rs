@@ -1,0 +1,5 @@
+//! Plans for changes that a person asks for directly, with no policy.
+
+pub mod edit;
+pub mod secret;
+pub mod user_patch;

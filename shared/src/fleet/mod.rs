@@ -1,0 +1,4 @@
+//! Decisions about all nodes together.
+
+pub mod forecast;
+pub mod status;

@@ -1,0 +1,14 @@
+//! Kubernetes objects and their parts, as far as a plan reads them, and the plan itself.
+
+pub mod gate;
+pub mod key;
+pub mod node;
+pub mod object;
+pub mod pattern;
+pub mod plan;
+pub mod record;
+pub mod selector;
+pub(crate) mod slot;
+pub mod taint;
+pub mod template;
+pub mod untyped;

@@ -1,0 +1,167 @@
+//! The changes chosen for one node, turned into a plan that also keeps its record true.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use crate::{
+    model::{
+        node::Node,
+        object::MAX_ANNOTATION_BYTES,
+        plan::{self, Change, Field, Plan},
+        record::{self, Entry, Record},
+        slot::Slot,
+        taint::Taint,
+    },
+    nodes::wanted::{Reason, Wanted},
+};
+
+pub(crate) struct Draft<'a> {
+    node: &'a Node,
+    /// Each slot that changes, with its new value and the rule that asks for it.
+    steps: BTreeMap<Slot<'a>, (Option<&'a str>, &'a str)>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(node: &'a Node) -> Self {
+        Self {
+            node,
+            steps: BTreeMap::new(),
+        }
+    }
+
+    pub fn set(&mut self, slot: &'a Slot, value: Option<&'a str>, rule: &'a str) {
+        if self.node.get(slot) != value {
+            self.steps.insert(slot.borrowed(), (value, rule));
+        }
+    }
+
+    /// The value once the draft is applied.
+    pub fn get<'s>(&'s self, slot: &Slot<'s>) -> Option<&'s str> {
+        self.steps
+            .get(slot)
+            .map_or_else(|| self.node.get(slot), |(value, _)| *value)
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = Change> {
+        self.steps.iter().filter_map(|(slot, (value, rule))| {
+            slot.change(self.node.get(slot), *value, Some(rule))
+        })
+    }
+
+    /// The record once the draft is applied, or `None` if it is unreadable. It lists only what the
+    /// node will really have. At an update, what `old` had is being restored, not added.
+    pub fn record(&self, wanted: &'a Wanted, old: Option<&Node>) -> Option<Record<'a>> {
+        let mut next: Record<'a> = wanted.record?.clone();
+        let cleans_up = wanted.policy.cleans_up(wanted.stance);
+        next.entries
+            .retain(|slot, entry| match wanted.wants.get(slot) {
+                Some(want) if want.value.is_some() => true,
+                None if !cleans_up || wanted.spared.contains(slot) => true,
+                _ => self.get(slot) == Some(&entry.value),
+            });
+        let gates = &wanted.policy.index.gate_taints;
+        next.passed.retain(|slot| {
+            !cleans_up
+                || slot
+                    .effect
+                    .is_some_and(|effect| gates.contains(&(slot.key.to_string(), effect)))
+        });
+
+        for (slot, want) in wanted
+            .wants
+            .iter()
+            .filter(|(slot, want)| self.get(slot) == want.value.as_deref())
+        {
+            if let Reason::Gate { passed: true, .. } = want.reason {
+                next.passed.insert(slot.borrowed());
+            }
+            let Some(value) = want.value.as_deref() else {
+                continue;
+            };
+            let added =
+                self.node.get(slot).is_none() && old.is_none_or(|old| old.get(slot).is_none());
+            if added
+                || matches!(want.reason, Reason::Present { adopt: true })
+                || next.entries.contains_key(slot)
+            {
+                let gate = matches!(want.reason, Reason::Gate { .. });
+                next.entries.insert(
+                    slot.borrowed(),
+                    Entry {
+                        value: value.into(),
+                        rule: want.rule.into(),
+                        gate,
+                    },
+                );
+            }
+        }
+        Some(next)
+    }
+
+    /// The plan, which leaves the record's annotation as it is.
+    pub fn plan(&self) -> Plan {
+        let (taints, labels): (Vec<_>, Vec<_>) = self
+            .changes()
+            .partition(|change| change.field == Field::Taint);
+        let mut plan = Plan::default();
+        if !taints.is_empty() {
+            if !self.node.has_spec {
+                plan.patch
+                    .push(plan::set(plan::pointer(&["spec"]), Some(json!({}))));
+            }
+            let touched = |taint: &&Taint| {
+                self.steps
+                    .contains_key(&Slot::taint(&taint.key, taint.effect))
+            };
+            let set = taints.iter().filter_map(|change| {
+                Some(Taint {
+                    key: change.key.clone(),
+                    value: change.new.clone()?,
+                    effect: change.effect?,
+                })
+            });
+            let wanted: Vec<_> = self
+                .node
+                .taints()
+                .iter()
+                .filter(|taint| !touched(taint))
+                .cloned()
+                .chain(set)
+                .collect();
+            plan.taints(self.node.taints(), &wanted);
+            plan.changes = taints;
+        }
+        plan.entries(
+            &["metadata", "labels"],
+            !self.node.labels.is_empty(),
+            labels,
+        );
+        plan
+    }
+
+    /// The plan, with the record's annotation set to this text, or removed.
+    ///
+    /// A record that would not fit is left as it is: the API server would refuse the whole write.
+    pub fn plan_with(&self, record: Option<&str>) -> Plan {
+        let mut plan = self.plan();
+        let node = self.node;
+        let size = node.annotation_bytes + record::ANNOTATION.len() + record.map_or(0, str::len);
+        if let Some(change) = Change::between(
+            Field::Annotation,
+            record::ANNOTATION,
+            node.record.as_deref(),
+            record,
+        ) && (record.is_none() || size <= MAX_ANNOTATION_BYTES)
+        {
+            plan.entries(
+                &["metadata", "annotations"],
+                node.annotation_bytes > 0 || node.has_record(),
+                vec![change],
+            );
+            let shown = plan.changes.pop().map(Change::hidden);
+            plan.changes.extend(shown);
+        }
+        plan
+    }
+}

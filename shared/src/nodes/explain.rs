@@ -1,0 +1,227 @@
+//! Why a node has, or lacks, each taint and label.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::{
+    model::{
+        gate::{Moment, Surroundings},
+        key,
+        node::Node,
+        record::Record,
+        slot::Slot,
+    },
+    nodes::wanted::{Reason, Skipped, Want, Wanted},
+    policy::{Match, NodeRule, Policy, Stance},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(
+    tag = "origin",
+    rename_all = "camelCase",
+    rename_all_fields = "camelCase"
+)]
+pub enum Origin {
+    /// A rule wants it. If it is `recorded`, it goes when the rule does.
+    Rule {
+        rule: String,
+        recorded: bool,
+    },
+    /// A rule wants it, and the node lacks it.
+    Missing {
+        rule: String,
+    },
+    /// A rule wants another value.
+    OtherValue {
+        rule: String,
+        wanted: String,
+    },
+    /// A rule wants it gone.
+    Unwanted {
+        rule: String,
+    },
+    /// This rule added it, and no rule wants it any more.
+    Leftover {
+        rule: String,
+    },
+    Gate {
+        rule: String,
+        waits_for: Vec<String>,
+    },
+    System,
+    SomeoneElse,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rule {
+                rule,
+                recorded: true,
+            } => write!(f, "rule {rule}"),
+            Self::Rule { rule, .. } => {
+                write!(f, "rule {rule}; not recorded, so it stays if the rule goes")
+            }
+            Self::Missing { rule } => write!(f, "missing; rule {rule} wants it"),
+            Self::OtherValue { rule, wanted } => {
+                write!(f, "rule {rule} wants the value {wanted:?}")
+            }
+            Self::Unwanted { rule } => write!(f, "rule {rule} wants it gone"),
+            Self::Leftover { rule } => write!(f, "added by rule {rule}, which no longer wants it"),
+            Self::Gate { rule, waits_for } if waits_for.is_empty() => {
+                write!(f, "gate {rule}, due to lift")
+            }
+            Self::Gate { rule, waits_for } => {
+                write!(f, "gate {rule}, waiting for {}", waits_for.join(" and "))
+            }
+            Self::System => f.write_str("the system's"),
+            Self::SomeoneElse => f.write_str("someone else's"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explained {
+    /// `taint a=b:NoSchedule` or `label a=b`.
+    pub entry: String,
+    #[serde(flatten)]
+    pub origin: Origin,
+    /// The rule is in audit, so it only reports.
+    pub audit: bool,
+    pub protected_by: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Unmatched {
+    pub rule: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub entries: Vec<Explained>,
+    pub matched: Vec<String>,
+    pub unmatched: Vec<Unmatched>,
+    pub skipped: Vec<Skipped>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub record_problem: Option<String>,
+}
+
+impl Policy {
+    pub fn explain(&self, node: &Node, around: Surroundings) -> Explanation {
+        let read = Record::read(node.record.as_deref());
+        let [real, enforced] = [Stance::AsWritten, Stance::Enforced].map(|stance| {
+            Wanted::of(
+                self,
+                node,
+                read.as_ref().ok(),
+                Moment::Observed(around),
+                stance,
+            )
+        });
+        let missing = enforced
+            .wants
+            .iter()
+            .chain(&real.wants)
+            .filter(|(slot, _)| node.get(slot).is_none());
+        let missing: std::collections::BTreeMap<_, _> = missing
+            .filter_map(|(slot, want)| Some((slot.borrowed(), want.value.as_deref()?)))
+            .collect();
+        let entries = node.entries().chain(missing).map(|(slot, value)| {
+            let acting = real
+                .wants
+                .get(&slot)
+                .filter(|want| want.value.is_some() || node.get(&slot).is_some());
+            let want = acting.or(enforced.wants.get(&slot));
+            let protecting = self
+                .index
+                .protecting
+                .iter()
+                .map(|at| &self.nodes[*at])
+                .filter(|rule| {
+                    rule.matches.holds_for(&node.name, &node.labels)
+                        && rule.protect.iter().any(|p| p.keys.covers(&slot))
+                });
+            Explained {
+                entry: slot.holding(value),
+                origin: origin(&real, &slot, want, around),
+                audit: acting.is_none() && want.is_some(),
+                protected_by: protecting.map(|rule| rule.name.clone()).collect(),
+            }
+        });
+        let unmatched = self.nodes.iter().filter_map(|rule| {
+            Some(Unmatched {
+                rule: rule.name.clone(),
+                reason: mismatch(&real, rule)?,
+            })
+        });
+        Explanation {
+            entries: entries.collect(),
+            matched: real.matched.iter().map(|rule| rule.name.clone()).collect(),
+            unmatched: unmatched.collect(),
+            skipped: real.skipped.clone(),
+            record_problem: read.as_ref().err().map(ToString::to_string),
+        }
+    }
+}
+
+fn origin(wanted: &Wanted, slot: &Slot, want: Option<&Want>, around: Surroundings) -> Origin {
+    let Some(want) = want else {
+        return if key::is_system(&slot.key) {
+            Origin::System
+        } else {
+            Origin::SomeoneElse
+        };
+    };
+    let rule = want.rule.to_owned();
+    match (want.reason, wanted.node.get(slot), want.value.as_deref()) {
+        (_, None, _) => Origin::Missing { rule },
+        (Reason::Gate { .. }, _, None) => Origin::Gate {
+            rule,
+            waits_for: Vec::new(),
+        },
+        (Reason::Gate { gate, .. }, ..) => Origin::Gate {
+            rule,
+            waits_for: gate
+                .waits_for(wanted.node, around)
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
+        },
+        (Reason::CleanUp { .. }, ..) => Origin::Leftover { rule },
+        (_, _, None) => Origin::Unwanted { rule },
+        (_, Some(value), Some(other)) if value != other => Origin::OtherValue {
+            rule,
+            wanted: other.to_owned(),
+        },
+        _ => Origin::Rule {
+            rule,
+            recorded: wanted.recorded(slot).is_some(),
+        },
+    }
+}
+
+fn mismatch(wanted: &Wanted, rule: &NodeRule) -> Option<String> {
+    if !Match::admits(&rule.matches.names, &wanted.node.name) {
+        let names: Vec<_> = rule.matches.names.iter().map(ToString::to_string).collect();
+        return Some(format!("the name is not {}", names.join(" or ")));
+    }
+    let part = rule
+        .matches
+        .selector
+        .0
+        .iter()
+        .find(|part| !part.holds(wanted.read(part.key())))?;
+    Some(
+        match (wanted.read(part.key()), wanted.node.labels.get(part.key())) {
+            (Some(value), _) => format!("it needs {part}, and the value is {value:?}"),
+            (None, Some(_)) => {
+                format!("it needs {part}, and the policy no longer wants that label")
+            }
+            (None, None) => format!("it needs {part}, and the node has no such label"),
+        },
+    )
+}

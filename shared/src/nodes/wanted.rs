@@ -1,0 +1,290 @@
+//! Runs the node rules: what the policy wants of each label and taint of one node.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
+
+use crate::{
+    model::{
+        gate::{Gate, Moment},
+        key,
+        node::Node,
+        record::{Entry, Record},
+        slot::Slot,
+    },
+    policy::{NodeRule, Policy, Present, Stance},
+};
+
+/// Why a slot should have its value.
+#[derive(Clone, Copy)]
+pub(crate) enum Reason<'a> {
+    Present {
+        adopt: bool,
+    },
+    Absent,
+    /// It was recorded, and no rule wants it any more.
+    CleanUp {
+        gate: bool,
+    },
+    Gate {
+        gate: &'a Gate,
+        passed: bool,
+    },
+}
+
+pub(crate) struct Want<'a> {
+    /// `None` for absent.
+    pub value: Option<Cow<'a, str>>,
+    pub rule: &'a str,
+    pub reason: Reason<'a>,
+}
+
+/// An entry with `${KEY}` that could not be applied to a node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+pub struct Skipped {
+    pub rule: String,
+    /// As it is written in the policy.
+    pub entry: String,
+    pub reason: String,
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "rule {:?} skips {}: {}",
+            self.rule, self.entry, self.reason
+        )
+    }
+}
+
+pub(crate) struct Wanted<'a> {
+    pub policy: &'a Policy,
+    pub node: &'a Node,
+    /// `None` if it is unreadable.
+    pub record: Option<&'a Record<'a>>,
+    pub stance: Stance,
+    pub wants: BTreeMap<Slot<'a>, Want<'a>>,
+    /// What rules in audit name. It is left alone, by patterns and by the clean-up.
+    pub spared: BTreeSet<Slot<'a>>,
+    pub matched: Vec<&'a NodeRule>,
+    pub skipped: Vec<Skipped>,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn of(
+        policy: &'a Policy,
+        node: &'a Node,
+        record: Option<&'a Record<'a>>,
+        moment: Moment,
+        stance: Stance,
+    ) -> Self {
+        let (wants, spared) = (BTreeMap::new(), BTreeSet::new());
+        let mut wanted = Self {
+            policy,
+            node,
+            record,
+            stance,
+            wants,
+            spared,
+            matched: Vec::new(),
+            skipped: Vec::new(),
+        };
+        wanted.spare_audited();
+        for at in policy.index.candidates(&node.labels) {
+            let rule = &policy.nodes[at];
+            if rule.matches.holds(&node.name, |key| wanted.read(key)) {
+                wanted.run(rule, moment);
+            }
+        }
+        wanted.match_absent_patterns();
+        wanted.clean_up();
+        wanted
+    }
+
+    /// A label as rules see it: the work of earlier rules, or else the node's own.
+    ///
+    /// Every rule that writes a label comes before every rule that reads it, so this gives the
+    /// same answer to each reader, also after the last rule has run.
+    pub fn read<'k>(&'k self, key: &'k str) -> Option<&'k str> {
+        let slot = Slot::label(key);
+        if let Some(want) = self.wants.get(&slot) {
+            return want.value.as_deref();
+        }
+        let value = self.node.labels.get(key)?;
+        let ours = self
+            .recorded(&slot)
+            .is_some_and(|entry| entry.value == *value);
+        (!ours || self.spared.contains(&slot)).then_some(value)
+    }
+
+    pub fn recorded<'s>(&'s self, slot: &Slot<'s>) -> Option<&'s Entry<'s>> {
+        self.record?.entry(slot)
+    }
+
+    /// The slots whose value is not the wanted one.
+    pub fn due(&self) -> impl Iterator<Item = (&Slot<'a>, &Want<'a>)> {
+        self.wants
+            .iter()
+            .filter(|(slot, want)| self.node.get(slot) != want.value.as_deref())
+    }
+
+    fn enforces(&self, rule: &NodeRule) -> bool {
+        self.policy.enforces(rule.mode, self.stance)
+    }
+
+    fn spare_audited(&mut self) {
+        let Some(record) = self
+            .record
+            .filter(|_| self.stance == Stance::AsWritten && self.policy.audits_nodes())
+        else {
+            return;
+        };
+        for (slot, entry) in &record.entries {
+            let mut audited = self.policy.nodes.iter().filter(|rule| !self.enforces(rule));
+            if audited.any(|rule| rule.name == entry.rule || rule.names(slot)) {
+                self.spared.insert(slot.borrowed());
+            }
+        }
+    }
+
+    fn run(&mut self, rule: &'a NodeRule, moment: Moment) {
+        self.matched.push(rule);
+        let enforced = self.enforces(rule);
+        for present in &rule.present {
+            match self.fill_in(present) {
+                Ok((slot, value)) if enforced => {
+                    let reason = Reason::Present { adopt: rule.adopt };
+                    self.wants.insert(
+                        slot,
+                        Want {
+                            value: Some(value),
+                            rule: &rule.name,
+                            reason,
+                        },
+                    );
+                }
+                Ok((slot, _)) => drop(self.spared.insert(slot)),
+                Err(reason) => {
+                    let slot = Slot {
+                        effect: present.effect,
+                        key: present.key.to_string().into(),
+                    };
+                    let entry = slot.holding(&present.value.to_string());
+                    self.skipped.push(Skipped {
+                        rule: rule.name.clone(),
+                        entry,
+                        reason,
+                    });
+                }
+            }
+        }
+        for slot in rule.absent.literals().filter(|_| enforced) {
+            self.wants.insert(
+                slot,
+                Want {
+                    value: None,
+                    rule: &rule.name,
+                    reason: Reason::Absent,
+                },
+            );
+        }
+        if let Some(gate) = rule
+            .gate
+            .as_ref()
+            .filter(|gate| enforced || !self.wants.contains_key(&gate.slot()))
+        {
+            let verdict = gate.judge(self.node, self.record, moment, enforced);
+            let value = verdict.closed.then(|| {
+                self.node
+                    .get(&gate.slot())
+                    .unwrap_or(&gate.taint.value)
+                    .into()
+            });
+            let reason = Reason::Gate {
+                gate,
+                passed: verdict.passed,
+            };
+            self.wants.insert(
+                gate.slot(),
+                Want {
+                    value,
+                    rule: &rule.name,
+                    reason,
+                },
+            );
+        }
+    }
+
+    fn fill_in(&self, present: &'a Present) -> Result<(Slot<'a>, Cow<'a, str>), String> {
+        let missing = |key| format!("the node has no label {key}");
+        let key = present.key.render(|key| self.read(key)).map_err(missing)?;
+        let value = present
+            .value
+            .render(|key| self.read(key))
+            .map_err(missing)?;
+        let mut role = None;
+        if present.key.literal().is_none() {
+            key::check(&key).map_err(|error| error.message)?;
+            if self.policy.node_reads.contains(&*key) {
+                return Err(format!("a rule reads the label {key}"));
+            }
+            role = key.strip_prefix("node-role.kubernetes.io/");
+        }
+        if present.value.literal().is_none() {
+            key::check_value(&value).map_err(|error| error.message)?;
+        }
+        // The older way to name a role is by value.
+        if key == "kubernetes.io/role"
+            && (present.key.literal().is_none() || present.value.literal().is_none())
+        {
+            role = Some(&value);
+        }
+        if let Some(role @ ("control-plane" | "master")) = role {
+            return Err(format!("it would give the node the role {role}"));
+        }
+        Ok((
+            Slot {
+                effect: present.effect,
+                key,
+            },
+            value,
+        ))
+    }
+
+    fn match_absent_patterns(&mut self) {
+        for rule in self.matched.iter().rev().copied() {
+            if !rule.absent.has_wildcard() || !self.policy.enforces(rule.mode, self.stance) {
+                continue;
+            }
+            for (slot, _) in self.node.entries() {
+                let read = slot.effect.is_none() && self.policy.node_reads.contains(&*slot.key);
+                if !read && !self.spared.contains(&slot) && rule.absent.covers(&slot) {
+                    self.wants.entry(slot).or_insert(Want {
+                        value: None,
+                        rule: &rule.name,
+                        reason: Reason::Absent,
+                    });
+                }
+            }
+        }
+    }
+
+    fn clean_up(&mut self) {
+        let Some(record) = self.record.filter(|_| self.policy.cleans_up(self.stance)) else {
+            return;
+        };
+        for (slot, entry) in &record.entries {
+            if self.node.get(slot) == Some(&entry.value) && !self.spared.contains(slot) {
+                let want = Want {
+                    value: None,
+                    rule: &entry.rule,
+                    reason: Reason::CleanUp { gate: entry.gate },
+                };
+                self.wants.entry(slot.borrowed()).or_insert(want);
+            }
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Nodes that an autoscaler launches. It plans from its own template, so a hard taint that the
+//! template lacks can make it launch node after node for a pod that will never fit.
+
+use serde::Serialize;
+
+use crate::{Map, model::taint::Effect};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Autoscaler {
+    Karpenter,
+    ClusterAutoscaler,
+}
+
+/// cluster-autoscaler marks few nodes itself, so being in a cloud's node group has to do.
+const NODE_GROUP_LABELS: [&str; 5] = [
+    "alpha.eksctl.io/nodegroup-name",
+    "cloud.google.com/gke-nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "kops.k8s.io/instancegroup",
+    "kubernetes.azure.com/agentpool",
+];
+
+impl Autoscaler {
+    /// The one that probably manages a node with these labels and annotations.
+    pub fn of(labels: &Map, annotations: &Map) -> Option<Self> {
+        let mut keys = labels.keys().chain(annotations.keys());
+        if keys.clone().any(|key| key.starts_with("karpenter.sh/")) {
+            return Some(Self::Karpenter);
+        }
+        keys.any(|key| {
+            key.starts_with("cluster-autoscaler.kubernetes.io/")
+                || NODE_GROUP_LABELS.contains(&key.as_str())
+        })
+        .then_some(Self::ClusterAutoscaler)
+    }
+
+    /// Whether a taint must be in its template too.
+    pub fn must_know(self, key: &str, effect: Effect) -> bool {
+        let temporary = match self {
+            Self::Karpenter => "readiness.k8s.io/",
+            Self::ClusterAutoscaler => "startup-taint.cluster-autoscaler.kubernetes.io/",
+        };
+        effect != Effect::PreferNoSchedule && !key.starts_with(temporary)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_autoscaler_passes_by_soft_taints_and_only_its_own_startup_prefix() {
+        let of = |key: &str| Autoscaler::of(&Map::from([(key.into(), "a".into())]), &Map::new());
+        let karpenter = of("karpenter.sh/nodepool").unwrap();
+        let other = of("eks.amazonaws.com/nodegroup").unwrap();
+        assert_eq!(of("example.com/pool"), None);
+        assert!(karpenter.must_know("dedicated", Effect::NoSchedule));
+        assert!(!karpenter.must_know("dedicated", Effect::PreferNoSchedule));
+        assert!(!karpenter.must_know("readiness.k8s.io/a", Effect::NoSchedule));
+        assert!(other.must_know("readiness.k8s.io/a", Effect::NoSchedule));
+    }
+}
