@@ -2,35 +2,30 @@
 //!
 //! Every command that writes is a [`pipeline::Planner`] run through the one [`pipeline::Pipeline`]:
 //! select, read, plan, write, report.
+//!
+//! A folder imports only from the rows below its own:
+//!
+//! ```text
+//! commands             a file or a folder for each command
+//! pipeline             select, read, plan, preview, write, wait
+//! report               what was done, in each output format
+//! cluster              the API server, and the install on it
+//! console flags        the terminal, signals and exit codes; shared flags
+//! ```
 
-pub mod args;
 pub mod cluster;
-pub mod evictions;
-pub mod exit;
-pub mod input;
-mod install;
-pub mod interrupt;
-mod label;
-pub mod manual;
-mod patch;
-mod pause;
+mod commands;
+mod console;
+mod flags;
 pub mod pipeline;
-mod policy;
+mod released;
 pub mod report;
-mod secret;
-pub mod select;
-mod status;
-mod taint;
-pub mod terminal;
-mod wait;
 
 use std::ffi::OsString;
 
-use anyhow::Result;
-
-use crate::args::{Cli, Command};
-use crate::exit::Exit;
-use crate::pause::Wanted;
+use crate::commands::{dispatch, line::Cli};
+use crate::console::exit::Exit;
+pub use crate::released::*;
 
 /// Runs the command line `args`, whose first word is the program's name.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> Exit {
@@ -59,25 +54,5 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> Exit {
     match exit {
         Exit::Done | Exit::Changed if terminal::output_was_lost() => Exit::Failed,
         exit => exit,
-    }
-}
-
-async fn dispatch(
-    Cli {
-        connection,
-        command,
-    }: &Cli,
-) -> Result<Exit> {
-    match command {
-        Command::Taint(args) => taint::run(args, connection).await,
-        Command::Label(args) => label::run(args, connection).await,
-        Command::Patch(args) => patch::run(args, connection).await,
-        Command::Secret(command) => command.run(connection).await,
-        Command::Policy(command) => command.run(connection).await,
-        Command::Status(args) => status::run(args, connection).await,
-        Command::Pause(write) => pause::run(Wanted::Paused, write, connection).await,
-        Command::Resume(write) => pause::run(Wanted::Running, write, connection).await,
-        Command::Completion { shell } => Ok(manual::completion(*shell)),
-        Command::Man => manual::man_page(),
     }
 }

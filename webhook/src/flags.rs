@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use nodestamp_shared::input::duration;
 
-use crate::{logging, tls};
+use crate::{telemetry::logging, tls};
 
 /// Enforces a nodestamp policy: as an admission webhook, and on the nodes that already exist.
 ///

@@ -18,31 +18,18 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::{
-    cluster,
+    cluster::{self, lease::Election},
     flags::Flags,
     http::{self, Listener},
-    lease::Election,
-    memory,
-    metrics::Metrics,
-    policy_source::{self, InForce},
     reconcile,
+    source::{self, InForce},
+    state::Shared,
+    telemetry::{memory, metrics::Metrics},
     tls::Tls,
 };
 
 /// One thread answers more reviews than an API server can send; each further one costs memory.
 const MAX_ADMISSION_THREADS: usize = 4;
-
-/// What the parts share.
-pub struct Shared {
-    pub in_force: watch::Receiver<InForce>,
-    pub metrics: Metrics,
-    pub tls: Tls,
-    pub namespace: String,
-    pub policy_config_map: String,
-    /// The server's own user name, once the API server has told it.
-    pub user: OnceLock<String>,
-    pub stopping: CancellationToken,
-}
 
 pub fn run(flags: &Flags) -> Result<()> {
     // Admission has threads of its own, so that planning a whole fleet never delays a review, and a
@@ -140,16 +127,16 @@ fn follow_policy<'a>(
     sender: watch::Sender<InForce>,
 ) -> LocalBoxFuture<'a, ()> {
     match (&flags.policy_file, client) {
-        (Some(path), Some(_)) => policy_source::follow_file(path, Ok, sender).boxed_local(),
+        (Some(path), Some(_)) => source::follow_file(path, Ok, sender).boxed_local(),
         (Some(path), None) => {
-            policy_source::follow_file(path, Policy::without_cluster, sender).boxed_local()
+            source::follow_file(path, Policy::without_cluster, sender).boxed_local()
         }
         (None, client) => {
             let client = client
                 .expect("without a policy file there is a cluster")
                 .clone();
             let api = Api::namespaced(client, &flags.namespace);
-            policy_source::follow_config_map(api, &flags.policy_configmap, sender).boxed_local()
+            source::follow_config_map(api, &flags.policy_configmap, sender).boxed_local()
         }
     }
 }

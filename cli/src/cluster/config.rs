@@ -33,7 +33,7 @@ pub struct ConnectionArgs {
     #[arg(long, global = true, value_name = "NAME")]
     user: Option<String>,
     /// The namespace, in place of the context's
-    #[arg(short, long, global = true, value_parser = crate::select::parse_name)]
+    #[arg(short, long, global = true, value_parser = crate::flags::parse_name)]
     pub namespace: Option<String>,
     /// The API server's address
     #[arg(short, long, global = true, value_name = "URL")]
@@ -77,7 +77,7 @@ pub struct ConnectionArgs {
 
 fn parse_timeout(text: &str) -> Result<Duration, String> {
     const DAY: Duration = Duration::from_secs(86_400);
-    let timeout = crate::args::parse_duration(text)?;
+    let timeout = crate::flags::parse_duration(text)?;
     Ok(if timeout.is_zero() {
         DAY
     } else {

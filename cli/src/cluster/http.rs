@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::ApiError;
 use super::address::Url;
-use crate::terminal;
+use crate::console::terminal;
 
 /// How often a read is sent when it meets a 5xx or a broken connection.
 const READ_ATTEMPTS: u32 = 4;

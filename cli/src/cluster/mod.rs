@@ -5,6 +5,7 @@ mod config;
 mod discovery;
 mod error;
 mod http;
+pub(crate) mod install;
 mod kind;
 mod watch;
 

@@ -10,9 +10,10 @@ use nodestamp_shared::model::plan::{pointer, set};
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
-use super::{Doubt, DryRun, Job, Pipeline, Review, Step, Write};
+use super::{Doubt, Job, Pipeline, Review, Step, Write};
 use crate::cluster::{ApiError, Commit, jitter, version_of};
-use crate::interrupt;
+use crate::console::interrupt;
+use crate::flags::DryRun;
 use crate::report::{Item, Status};
 
 /// How long one object may go on meeting conflicts.

@@ -1,58 +1,27 @@
 //! The one loop that all commands share: select, read, plan, write, report.
 
 mod attempt;
+pub mod evictions;
 mod planner;
 mod recreate;
+pub mod select;
+pub(crate) mod wait;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
 use futures::{StreamExt, stream};
 use nodestamp_shared::{input::invalid::Invalid, workloads::eviction::Eviction};
 use serde_json::Value;
 
 pub use self::planner::{Doubt, Planner, Review, Step, Write};
 use crate::cluster::{Cluster, ConnectionArgs, Target};
-use crate::evictions::{self, EvictionArgs};
-use crate::report::{Format, Item, Report, Status};
-use crate::select::{Found, Selection};
-use crate::{interrupt, terminal};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum DryRun {
-    None,
-    Server,
-    Client,
-}
-
-/// The flags of every command that writes.
-#[derive(Args)]
-pub struct WriteArgs {
-    /// Store nothing: the server checks the write, or with =client none is sent
-    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_value = "none", default_missing_value = "server")]
-    pub dry_run: DryRun,
-    /// Exit 3 if something changed, or would
-    #[arg(long)]
-    pub exit_code: bool,
-    /// How to print the result
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    pub output: Format,
-    /// How many objects to work on at once
-    #[arg(long, value_name = "N", default_value = "32", value_parser = clap::value_parser!(u16).range(1..=256))]
-    pub concurrency: u16,
-}
-
-impl WriteArgs {
-    pub fn is_dry_run(&self) -> bool {
-        self.dry_run != DryRun::None
-    }
-
-    pub fn report_format(&self) -> (Format, DryRun) {
-        (self.output, self.dry_run)
-    }
-}
+use crate::console::{interrupt, terminal};
+pub use crate::flags::{DryRun, WriteArgs};
+use crate::pipeline::evictions::EvictionArgs;
+use crate::pipeline::select::{Found, Selection};
+use crate::report::{Item, Report, Status};
 
 /// One object between planning and writing.
 pub struct Job<'a> {

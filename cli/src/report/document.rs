@@ -6,8 +6,8 @@ use clap::{Args, ValueEnum};
 use nodestamp_shared::input::printable::printable;
 use serde::Serialize;
 
-use super::Format;
-use crate::terminal;
+use crate::console::terminal;
+use crate::flags::Format;
 
 /// `-o` for a command whose result is one document, not a list of objects.
 #[derive(Args)]

@@ -3,30 +3,15 @@
 mod document;
 mod item;
 
-use clap::ValueEnum;
 use nodestamp_shared::{input::invalid::Invalid, secrets::redact};
 use serde::Serialize;
 
 pub use self::document::{OutputArg, print_json, print_json_line, print_yaml};
 pub use self::item::{Item, Listing, Status};
-use crate::exit::Exit;
-use crate::pipeline::{DryRun, WriteArgs};
-use crate::{interrupt, terminal};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-    Yaml,
-    Name,
-    Patch,
-}
-
-impl Format {
-    pub fn prints_objects(self) -> bool {
-        matches!(self, Self::Json | Self::Yaml)
-    }
-}
+use crate::console::exit::Exit;
+use crate::console::{interrupt, terminal};
+pub use crate::flags::Format;
+use crate::flags::{DryRun, WriteArgs};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{Router, extract::State, response::IntoResponse, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
 
-use crate::server::Shared;
+use crate::state::Shared;
 
 pub fn routes(shared: Arc<Shared>) -> Router {
     Router::new()

@@ -22,7 +22,7 @@ use tracing::warn;
 
 use crate::{
     cluster::{MANAGER, call, status_of},
-    logging::cause,
+    telemetry::logging::cause,
 };
 
 /// Twice the nodes of the largest cluster that Kubernetes supports.

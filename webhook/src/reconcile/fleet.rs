@@ -25,7 +25,7 @@ use super::{
     pace::Pace,
     write::{Job, Outcome},
 };
-use crate::metrics::Metrics;
+use crate::telemetry::metrics::Metrics;
 
 #[derive(Default)]
 pub struct Tracked {

@@ -25,10 +25,9 @@ use tokio::{
 
 use self::{daemon_sets::Watches, events::Events, fleet::Fleet, write::Outcome};
 use crate::{
-    cluster::{self, Thin},
-    lease::Term,
-    metrics::Author,
-    server::Shared,
+    cluster::{self, Thin, lease::Term},
+    state::Shared,
+    telemetry::metrics::Author,
 };
 
 type WatchedNode = Thin<k8s_openapi::api::core::v1::Node, nodestamp_shared::model::node::Node>;

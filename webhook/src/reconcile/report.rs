@@ -27,8 +27,8 @@ use tracing::{info, warn};
 use super::fleet::{Fleet, Tracked};
 use crate::{
     cluster::{MANAGER, call},
-    logging::cause,
-    server::Shared,
+    state::Shared,
+    telemetry::logging::cause,
 };
 
 /// An unchanged status is sent again this often, in case someone deleted or edited it.

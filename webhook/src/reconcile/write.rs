@@ -8,10 +8,8 @@ use nodestamp_shared::model::{node::Node, plan::Plan};
 
 use super::WatchedNode;
 use crate::{
-    cluster::{MANAGER, call, status_of},
-    lease::Term,
-    logging::cause,
-    metrics::Write,
+    cluster::{MANAGER, call, lease::Term, status_of},
+    telemetry::{logging::cause, metrics::Write},
 };
 
 pub struct Job {

@@ -11,7 +11,7 @@ use kube::api::{Api, ApiResource, DynamicObject, Patch, PatchParams};
 use serde_json::{Value, json};
 use tracing::info;
 
-use super::issuer::{Raced, changes};
+use super::race::{Raced, changes};
 
 pub struct Configurations {
     apis: [Api<DynamicObject>; 2],

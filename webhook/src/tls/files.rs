@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::serving::Identity;
 use super::{Flags, Tls};
-use crate::logging;
+use crate::telemetry::logging;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 

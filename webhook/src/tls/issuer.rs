@@ -3,25 +3,22 @@
 //! A new CA goes into the `caBundle` beside the old one first. Each replica serves its certificate
 //! only after it has seen it there for a while, and the old CA leaves the bundle later still.
 
-use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
-use futures::stream::{self, BoxStream};
+use futures::stream;
 use jiff::Timestamp;
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Resource};
 use nodestamp_certs::{Certificate, Keyring, Wanted};
-use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
 use super::Tls;
 use super::bundle::Configurations;
+use super::race::Raced;
 use super::secret::Store;
 use super::serving::Identity;
-use crate::logging;
+use crate::telemetry::logging;
 
 const PASS_DEADLINE: Duration = Duration::from_secs(20);
 /// Bounds the harm of a watch that has silently died, and of a jump of the clock.
@@ -29,11 +26,6 @@ const LONGEST_REST: Duration = Duration::from_secs(60);
 /// Keeps a fight with another writer of the `caBundle` from flooding the API server.
 const SHORTEST_REST: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(2);
-
-/// Someone else wrote first, so it is time to read again.
-#[derive(Debug, thiserror::Error)]
-#[error("another writer was first")]
-pub struct Raced;
 
 pub struct Issuer {
     store: Store,
@@ -115,14 +107,4 @@ impl Issuer {
             .try_into()
             .unwrap_or_default())
     }
-}
-
-/// Yields whenever the object may have changed. A broken watch is retried, and a pass that has the
-/// same trouble reports it.
-pub fn changes<K>(api: Api<K>, name: &str) -> BoxStream<'static, ()>
-where
-    K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
-{
-    let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    watcher(api, config).default_backoff().map(drop).boxed()
 }

@@ -3,6 +3,7 @@
 mod bundle;
 mod files;
 mod issuer;
+mod race;
 mod secret;
 mod serving;
 

@@ -9,8 +9,8 @@ use kube::api::{Api, ObjectMeta, Patch, PatchParams};
 use nodestamp_certs::{Keyring, Wanted};
 use tracing::{info, warn};
 
-use super::issuer::{Raced, changes};
-use crate::logging;
+use super::race::{Raced, changes};
+use crate::telemetry::logging;
 
 pub struct Store {
     api: Api<Secret>,

@@ -1,0 +1,153 @@
+//! The command line: the list of commands, and the flags that several of them share.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::input::printable::printable;
+
+use crate::cluster::ConnectionArgs;
+use crate::console::exit::Exit;
+use crate::flags::{DryRun, WriteArgs};
+use crate::{
+    commands::{label, patch, policy, secret, status, taint},
+    console::terminal,
+};
+use crate::{flags::Format, report};
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  done, changed or not
+  1  a target failed, or the change was refused
+  2  bad arguments or input; nothing was sent
+  3  with --exit-code: something changed, or would
+  4  the change was made, and the wait timed out";
+
+/// Say which taints, labels and Secrets a Kubernetes cluster must have, and have it be so
+#[derive(Parser)]
+#[command(name = "nodestamp", version, after_help = EXIT_CODES, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub connection: ConnectionArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    Taint(taint::TaintArgs),
+    Label(label::LabelArgs),
+    Patch(patch::PatchArgs),
+    #[command(subcommand)]
+    Secret(secret::SecretCommand),
+    #[command(subcommand)]
+    Policy(policy::PolicyCommand),
+    Status(status::StatusArgs),
+    /// Put every rule in audit, so that nothing is changed or denied; gates still lift
+    ///
+    /// It sets the annotation nodestamp.io/paused on the policy's ConfigMap, and works while the
+    /// stored policy is invalid or missing.
+    Pause(WriteArgs),
+    /// End a pause
+    Resume(WriteArgs),
+    /// Print a script that completes nodestamp's commands and flags
+    #[command(after_help = "Examples:
+  source <(nodestamp completion bash)
+  nodestamp completion fish > ~/.config/fish/completions/nodestamp.fish")]
+    Completion {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    #[command(hide = true)]
+    Man,
+}
+
+impl Command {
+    /// How the command would have printed its report, so that a failure can be printed alike.
+    pub fn report_format(&self) -> Option<(Format, DryRun)> {
+        match self {
+            Self::Taint(args) => Some(args.write.report_format()),
+            Self::Label(args) => Some(args.write.report_format()),
+            Self::Patch(args) => Some(args.write.report_format()),
+            Self::Secret(command) => command.report_format(),
+            Self::Policy(command) => command.report_format(),
+            Self::Status(args) => Some((args.output.format.into(), DryRun::None)),
+            Self::Pause(write) | Self::Resume(write) => Some(write.report_format()),
+            _ => None,
+        }
+    }
+}
+
+impl Cli {
+    /// Parses the command line, or prints the help or the error and says how to exit.
+    pub fn read(args: impl IntoIterator<Item = OsString>) -> Result<Self, Exit> {
+        let args: Vec<OsString> = args.into_iter().collect();
+        let mut command = Self::command();
+        let program = args.first().and_then(|arg| Path::new(arg).file_stem());
+        if program.is_some_and(|name| name == "kubectl-nodestamp") {
+            command = command.bin_name("kubectl nodestamp");
+        }
+        let matches = command.try_get_matches_from(&args);
+        let parsed = matches.and_then(|matches| Self::from_arg_matches(&matches));
+        parsed.map_err(|error| {
+            let kind = error.kind();
+            let exit = print_clap_error(
+                error,
+                args.iter().any(|arg| arg == "secret" || arg == "patch"),
+            );
+            if exit == Exit::Usage
+                && let Some(format) = format_asked_for(&args)
+            {
+                let problem = Invalid::new(kind.as_str().unwrap_or("bad arguments"));
+                report::print_failure(format, DryRun::None, &problem);
+            }
+            exit
+        })
+    }
+}
+
+/// The `-o` of a command line that does not parse, since a script expects its document all the same.
+fn format_asked_for(args: &[OsString]) -> Option<Format> {
+    let mut words = args.iter().filter_map(|arg| arg.to_str());
+    let rest = words.find_map(|word| word.strip_prefix("--output").or(word.strip_prefix("-o")))?;
+    let name = if rest.is_empty() {
+        words.next()?
+    } else {
+        rest.trim_start_matches('=')
+    };
+    Format::from_str(name, false).ok()
+}
+
+fn print_clap_error(mut error: clap::Error, may_hold_values: bool) -> Exit {
+    if !error.use_stderr() {
+        let _ = error.print();
+        return Exit::Done;
+    }
+    // A value with a space in it, left unquoted, arrives as a stray argument.
+    if may_hold_values
+        && error.kind() == ErrorKind::UnknownArgument
+        && error.get(ContextKind::SuggestedArg).is_none()
+    {
+        terminal::error(
+            &Invalid::new("unexpected argument (not shown: it may be part of a value)")
+                .hint("quote a value that has spaces in it; --help lists the flags"),
+        );
+        return Exit::Usage;
+    }
+    error.remove(ContextKind::Suggested);
+    for kind in [
+        ContextKind::InvalidArg,
+        ContextKind::InvalidValue,
+        ContextKind::InvalidSubcommand,
+    ] {
+        if let Some(ContextValue::String(given)) = error.get(kind) {
+            let shown = printable(given).into_owned();
+            error.insert(kind, ContextValue::String(shown));
+        }
+    }
+    let _ = error.print();
+    Exit::Usage
+}

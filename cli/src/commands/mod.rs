@@ -1,0 +1,38 @@
+//! The commands, a file or a folder each.
+
+pub mod edit;
+mod label;
+pub mod line;
+pub mod manual;
+mod patch;
+mod pause;
+mod policy;
+mod secret;
+mod status;
+mod taint;
+
+use anyhow::Result;
+
+use self::line::{Cli, Command};
+use self::pause::Wanted;
+use crate::console::exit::Exit;
+
+pub async fn dispatch(
+    Cli {
+        connection,
+        command,
+    }: &Cli,
+) -> Result<Exit> {
+    match command {
+        Command::Taint(args) => taint::run(args, connection).await,
+        Command::Label(args) => label::run(args, connection).await,
+        Command::Patch(args) => patch::run(args, connection).await,
+        Command::Secret(command) => command.run(connection).await,
+        Command::Policy(command) => command.run(connection).await,
+        Command::Status(args) => status::run(args, connection).await,
+        Command::Pause(write) => pause::run(Wanted::Paused, write, connection).await,
+        Command::Resume(write) => pause::run(Wanted::Running, write, connection).await,
+        Command::Completion { shell } => Ok(manual::completion(*shell)),
+        Command::Man => manual::man_page(),
+    }
+}

@@ -1,0 +1,122 @@
+//! `nodestamp policy explain`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use nodestamp_shared::nodes::explain::{Explained, Explanation, Origin};
+use nodestamp_shared::{input::invalid::Invalid, nodes::node_plan::Scope};
+use serde::Serialize;
+
+use super::pods::Awaited;
+use super::source::{self, Source};
+use crate::cluster::install::Install;
+use crate::cluster::{Cluster, ConnectionArgs, Kind, Target};
+use crate::console::exit::Exit;
+use crate::console::terminal::{self, BOLD, PLAIN, YELLOW};
+use crate::flags::parse_name;
+use crate::report::OutputArg;
+
+/// Entries longer than this push their own explanation right, not everyone's.
+const MAX_COLUMN: usize = 56;
+
+/// Say why a node has, or lacks, each taint and label, and why other rules do not match it
+#[derive(Args)]
+#[command(after_help = "Examples:
+  nodestamp policy explain gpu-1
+  nodestamp policy explain gpu-1 -f policy.yaml")]
+pub struct ExplainArgs {
+    /// The node, as NAME or node/NAME
+    #[arg(value_parser = node_name)]
+    node: String,
+    /// The policy, in place of the stored one
+    #[arg(short, long = "filename", value_name = "FILE")]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    pub output: OutputArg,
+}
+
+fn node_name(word: &str) -> Result<String, Invalid> {
+    let is_node =
+        |(kind, _): &(&str, &str)| Kind::built_in(kind).is_some_and(|kind| kind.is_node());
+    parse_name(
+        word.split_once('/')
+            .filter(is_node)
+            .map_or(word, |(_, name)| name),
+    )
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Document {
+    node: String,
+    paused: bool,
+    #[serde(flatten)]
+    explanation: Explanation,
+    gate_problems: Vec<String>,
+}
+
+pub async fn run(args: &ExplainArgs, connection: &ConnectionArgs) -> Result<Exit> {
+    let given = args.file.as_deref().map(super::read_policy).transpose()?;
+    let cluster = Cluster::connect(connection)?;
+    let policy = match given {
+        Some(policy) => policy,
+        None => Install::find(&cluster, connection).await?.policy().await?,
+    };
+    let target = Target::new(Kind::of("Node"), "", &args.node);
+    let object = cluster.get(&target).await?;
+    let node = source::node(&object.with_context(|| format!("{target}: not found"))?)?;
+    let awaited = Awaited::read(Source::Cluster(&cluster), &policy).await;
+    let document = awaited.around(|around| Document {
+        node: node.name.clone(),
+        paused: policy.is_paused(),
+        explanation: policy.explain(&node, around),
+        gate_problems: awaited.problems(&node, &policy.plan_node(&node, around, Scope::All).gates),
+    });
+    args.output.print(&document, || print(&document));
+    Ok(Exit::Done)
+}
+
+fn print(document: &Document) {
+    let explanation = &document.explanation;
+    terminal::line(BOLD, format_args!("node/{}", document.node));
+    let widths = explanation.entries.iter().map(|entry| entry.entry.len());
+    let width = widths
+        .filter(|width| *width <= MAX_COLUMN)
+        .max()
+        .unwrap_or(0);
+    let mut entries: Vec<_> = explanation.entries.iter().collect();
+    entries.sort_by_key(|entry| (entry.entry.starts_with("label"), &entry.entry));
+    for entry in entries {
+        let settled = matches!(
+            entry.origin,
+            Origin::Rule { .. } | Origin::System | Origin::SomeoneElse
+        );
+        let line = format!("  {:width$}  {}", entry.entry, reason(entry));
+        terminal::line(if settled { PLAIN } else { YELLOW }, line);
+    }
+    for rule in &explanation.matched {
+        terminal::line(PLAIN, format_args!("rule {rule} matches"));
+    }
+    for other in &explanation.unmatched {
+        let line = format!("rule {} does not match: {}", other.rule, other.reason);
+        terminal::line(PLAIN, line);
+    }
+    let paused = "paused: every rule is in audit until `nodestamp resume`";
+    let notes = (explanation.skipped.iter().map(ToString::to_string))
+        .chain(document.gate_problems.iter().cloned())
+        .chain(explanation.record_problem.clone())
+        .chain(document.paused.then(|| paused.to_owned()));
+    notes.for_each(|note| terminal::line(YELLOW, note));
+}
+
+fn reason(entry: &Explained) -> String {
+    let mut reason = entry.origin.to_string();
+    if entry.audit {
+        reason += " (audit)";
+    }
+    if !entry.protected_by.is_empty() {
+        reason += &format!("; protected by rule {}", entry.protected_by.join(", "));
+    }
+    reason
+}

@@ -1,0 +1,77 @@
+//! `nodestamp policy`.
+
+mod check;
+mod explain;
+mod objects;
+mod outline;
+mod plan;
+mod pods;
+mod release;
+mod simulate;
+mod source;
+mod sync;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::Subcommand;
+use nodestamp_shared::policy::{self, MAX_POLICY_BYTES, Policy};
+
+use crate::cluster::ConnectionArgs;
+use crate::console::exit::Exit;
+use crate::console::input;
+use crate::flags::DryRun;
+use crate::{flags::Format, report::print_json};
+
+/// Room for a policy at its limit, saved as UTF-16 among a chart's other manifests.
+const MAX_FILE_BYTES: usize = 16 * MAX_POLICY_BYTES;
+
+/// Check a policy, see what it would do, carry it out, or leave
+#[derive(Subcommand)]
+pub enum PolicyCommand {
+    Check(check::CheckArgs),
+    /// Print the policy's JSON Schema, for editors
+    #[command(after_help = "Examples:
+  nodestamp policy schema > policy.schema.json")]
+    Schema,
+    Simulate(simulate::SimulateArgs),
+    Plan(plan::PlanArgs),
+    Sync(sync::SyncArgs),
+    Explain(explain::ExplainArgs),
+    Release(release::ReleaseArgs),
+}
+
+impl PolicyCommand {
+    pub async fn run(&self, connection: &ConnectionArgs) -> Result<Exit> {
+        match self {
+            Self::Check(args) => check::run(args),
+            Self::Schema => {
+                print_json(&policy::schema());
+                Ok(Exit::Done)
+            }
+            Self::Simulate(args) => simulate::run(args, connection),
+            Self::Plan(args) => plan::run(args, connection).await,
+            Self::Sync(args) => sync::run(args, connection).await,
+            Self::Explain(args) => explain::run(args, connection).await,
+            Self::Release(args) => release::run(args, connection).await,
+        }
+    }
+
+    pub fn report_format(&self) -> Option<(Format, DryRun)> {
+        let format = match self {
+            Self::Schema => return None,
+            Self::Sync(args) => return Some(args.write.report_format()),
+            Self::Release(args) => return Some(args.write.report_format()),
+            Self::Check(args) => args.output.format.into(),
+            Self::Simulate(args) => args.output,
+            Self::Plan(args) => args.output.format.into(),
+            Self::Explain(args) => args.output.format.into(),
+        };
+        Some((format, DryRun::None))
+    }
+}
+
+/// A policy, bare or inside its ConfigMap manifest.
+fn read_policy(path: &Path) -> Result<Policy> {
+    Policy::from_file(&input::bytes(path, MAX_FILE_BYTES)?).with_context(|| input::name(path))
+}

@@ -1,0 +1,299 @@
+//! A forecast as text: by rule, by object, then the evictions, the warnings and the verdict.
+
+use std::collections::BTreeMap;
+
+use nodestamp_shared::fleet::forecast::{Forecast, NodeForecast, SecretForecast};
+use nodestamp_shared::workloads::autoscaler::Autoscaler;
+use nodestamp_shared::{model::plan::Change, nodes::node_plan::Impact, policy::Policy};
+
+use crate::console::terminal::{count, some_of};
+
+/// How many entries of one list, and how many names on one line, a brief outline shows.
+const ENTRIES: usize = 10;
+const NAMES: usize = 5;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// Objects with the same changes share their lines, and long lists are cut.
+    Brief,
+    Full,
+}
+
+/// One thing to say about an object.
+struct Remark<'a> {
+    /// Empty if no rule is behind it.
+    rule: &'a str,
+    text: String,
+    /// Whether the object's own lines have it too.
+    per_object: bool,
+}
+
+pub struct Outline<'a> {
+    forecast: &'a Forecast,
+    policy: &'a Policy,
+    detail: Detail,
+    lines: Vec<String>,
+}
+
+impl<'a> Outline<'a> {
+    pub fn of(forecast: &'a Forecast, policy: &'a Policy, detail: Detail) -> Self {
+        let mut outline = Self {
+            forecast,
+            policy,
+            detail,
+            lines: Vec::new(),
+        };
+        let nodes = forecast.nodes.iter();
+        let nodes: Vec<_> = nodes
+            .map(|node| (format!("node/{}", node.name), about_node(node, detail)))
+            .collect();
+        let title = |s: &SecretForecast| format!("secret/{} -n {}", s.name, s.namespace);
+        let secrets = forecast.secrets.iter();
+        let secrets: Vec<_> = secrets.map(|s| (title(s), about_secret(s))).collect();
+        outline.rules(&nodes, &secrets);
+        outline.objects(&nodes, "node");
+        outline.objects(&secrets, "Secret");
+        outline.evictions();
+        outline.warnings();
+        outline
+    }
+
+    /// Without the verdict.
+    pub fn into_lines(self) -> Vec<String> {
+        self.lines
+    }
+
+    /// Ends with the totals, and what the server would do.
+    pub fn with_verdict(mut self, evictions_known: bool) -> Vec<String> {
+        let (forecast, rollout) = (self.forecast, self.policy.rollout());
+        let nodes = || forecast.nodes.iter();
+        let of = |changed, total, noun| format!("{changed} of {}", count(total, noun));
+        let mut totals = of(forecast.changed_nodes(), forecast.total_nodes, "node");
+        if self.policy.secret_rule_names().next().is_some() {
+            totals += " and ";
+            totals += &of(forecast.changed_secrets(), forecast.total_secrets, "Secret");
+        }
+        totals += " would change";
+        match nodes().map(|node| node.evictions.len()).sum() {
+            _ if !evictions_known => totals += "; the evictions are not known",
+            0 => {}
+            pods => totals += &format!(", evicting {}", count(pods, "pod")),
+        }
+        self.lines.push(totals);
+        if self.policy.is_paused() {
+            self.say("paused: every rule is in audit until `nodestamp resume`");
+        }
+        let disrupted = format!(
+            "disruptive changes on {}, and rollout.maxNodes allows {}",
+            count(forecast.disrupted, "node"),
+            forecast.limit
+        );
+        if forecast.held {
+            self.say(format!("held: {disrupted}"));
+            self.say("  the server makes only the harmless changes; `nodestamp policy sync` makes them all");
+        } else if forecast.disrupted > 0 {
+            self.say(format!("not held: {disrupted}"));
+        }
+        let evicting = nodes().filter(|n| n.impact == Impact::Evicting).count();
+        if evicting > 1 {
+            let interval = rollout.eviction_interval;
+            self.say(format!(
+                "paced: {evicting} nodes get a NoExecute taint, one every {interval:?}"
+            ));
+        }
+        if forecast.changed_secrets() > 0 {
+            self.say("the server changes a Secret only as it is written; `nodestamp policy sync` mends these now");
+        }
+        self.lines
+    }
+
+    fn say(&mut self, line: impl Into<String>) {
+        self.lines.push(line.into());
+    }
+
+    fn end_section(&mut self) {
+        if self.lines.last().is_some_and(|line| !line.is_empty()) {
+            self.say("");
+        }
+    }
+
+    fn limit(&self, brief: usize) -> usize {
+        match self.detail {
+            Detail::Brief => brief,
+            Detail::Full => usize::MAX,
+        }
+    }
+
+    fn list(&mut self, entries: Vec<String>) {
+        let limit = self.limit(ENTRIES);
+        let more = entries.len().saturating_sub(limit);
+        let shown = entries.into_iter().take(limit);
+        self.lines.extend(shown.map(|entry| format!("  {entry}")));
+        if more > 0 {
+            self.say(format!("  and {more} more; --full lists them"));
+        }
+    }
+
+    fn rules(&mut self, nodes: &[(String, Vec<Remark>)], secrets: &[(String, Vec<Remark>)]) {
+        let mut tallies: BTreeMap<&str, BTreeMap<(bool, &str, &str), usize>> = BTreeMap::new();
+        for (objects, noun) in [(nodes, "node"), (secrets, "Secret")] {
+            for remark in objects.iter().flat_map(|(_, remarks)| remarks) {
+                let is_change = remark.text.starts_with(['+', '-', '~']);
+                let tally = tallies.entry(remark.rule).or_default();
+                *tally.entry((!is_change, &remark.text, noun)).or_default() += 1;
+            }
+        }
+        let entries = |tally: BTreeMap<(bool, &str, &str), usize>| {
+            let mut tally: Vec<_> = tally.into_iter().collect();
+            // What is cut from a long list should be what touches the fewest objects.
+            tally.sort_by_key(|((is_note, ..), objects)| (*is_note, usize::MAX - objects));
+            let line = |((_, text, noun), objects)| format!("{text} ({})", count(objects, noun));
+            tally.into_iter().map(line).collect()
+        };
+        tallies.remove("");
+        for rule in &self.forecast.rules {
+            let noun = if rule.kind == "Node" {
+                "node"
+            } else {
+                rule.kind
+            };
+            self.say(format!(
+                "rule {} matches {}",
+                rule.name,
+                count(rule.matches, noun)
+            ));
+            self.list(entries(
+                tallies.remove(rule.name.as_str()).unwrap_or_default(),
+            ));
+        }
+        for (rule, tally) in tallies {
+            self.say(format!("rule {rule} is no longer in the policy"));
+            self.list(entries(tally));
+        }
+        self.end_section();
+    }
+
+    fn objects(&mut self, objects: &[(String, Vec<Remark>)], noun: &str) {
+        let mut groups: Vec<(Vec<&str>, Vec<String>)> = Vec::new();
+        let mut places = BTreeMap::new();
+        for (title, remarks) in objects {
+            let own = remarks.iter().filter(|remark| remark.per_object);
+            let lines: Vec<_> = own
+                .map(|remark| match remark.rule {
+                    "" => format!("  {}", remark.text),
+                    rule => format!("  {} (rule {rule})", remark.text),
+                })
+                .collect();
+            if lines.is_empty() {
+                continue;
+            }
+            let at = match self.detail {
+                Detail::Brief => *places.entry(lines.clone()).or_insert(groups.len()),
+                Detail::Full => groups.len(),
+            };
+            if at == groups.len() {
+                groups.push((Vec::new(), lines));
+            }
+            groups[at].0.push(title);
+        }
+        groups.sort_by_key(|(titles, _)| usize::MAX - titles.len());
+        let rest = groups.split_off(self.limit(2 * ENTRIES).min(groups.len()));
+        for (titles, lines) in groups {
+            self.say(some_of(&titles, NAMES));
+            self.lines.extend(lines);
+        }
+        if !rest.is_empty() {
+            let more = rest.iter().map(|(titles, _)| titles.len()).sum();
+            let more = count(more, &format!("more {noun}"));
+            self.say(format!("and {more}; --full lists them"));
+        }
+        self.end_section();
+    }
+
+    fn evictions(&mut self) {
+        let nodes = self.forecast.nodes.iter();
+        let mut pods: Vec<_> = nodes
+            .flat_map(|node| node.evictions.iter().map(|pod| (&node.name, pod)))
+            .collect();
+        if self.detail == Detail::Brief {
+            // The worst first, so that they are not the ones cut.
+            pods.sort_by_key(|(_, pod)| (pod.recreated, pod.budgets.is_empty()));
+        }
+        if !pods.is_empty() {
+            self.say("evictions");
+            let line = |(node, pod)| format!("! node/{node}: {pod}");
+            self.list(pods.into_iter().map(line).collect());
+            self.end_section();
+        }
+    }
+
+    fn warnings(&mut self) {
+        let mut warnings: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+        for node in &self.forecast.nodes {
+            let undeclared = node.undeclared.iter().map(|taint| {
+                let whom = match taint.autoscaler {
+                    Autoscaler::Karpenter => "Karpenter",
+                    Autoscaler::ClusterAutoscaler => "cluster-autoscaler",
+                };
+                format!(
+                    "declare {} (rule {}) to {whom} too, or it may launch node after node",
+                    taint.entry, taint.rule
+                )
+            });
+            for warning in node.problems.iter().cloned().chain(undeclared) {
+                warnings.entry(warning).or_default().push(&node.name);
+            }
+        }
+        if !warnings.is_empty() {
+            self.say("warnings");
+            let names = self.limit(3);
+            let line = |(text, nodes): (_, Vec<_>)| format!("! {text}: {}", some_of(&nodes, names));
+            self.list(warnings.into_iter().map(line).collect());
+            self.end_section();
+        }
+    }
+}
+
+fn changes<'a>(made: &'a [Change], audited: &'a [Change]) -> Vec<Remark<'a>> {
+    let remark = |change: &'a Change, prefix| Remark {
+        rule: change.rule.as_deref().unwrap_or_default(),
+        text: format!("{prefix}{change}"),
+        per_object: true,
+    };
+    let made = made.iter().map(|change| remark(change, ""));
+    made.chain(audited.iter().map(|change| remark(change, "audit: ")))
+        .collect()
+}
+
+fn about_node(node: &NodeForecast, detail: Detail) -> Vec<Remark<'_>> {
+    let mut remarks = changes(&node.changes, &node.audit);
+    let gates = node.gates.iter().map(|gate| {
+        let waits: Vec<_> = gate.waits_for.iter().map(ToString::to_string).collect();
+        (&gate.rule, format!("gated until {}", waits.join(" and ")))
+    });
+    let not_ours = node.not_ours.iter();
+    let not_ours = not_ours.map(|it| (&it.rule, format!("present but not ours: {}", it.entry)));
+    let skipped = node.skipped.iter();
+    let skipped = skipped.map(|it| (&it.rule, format!("skips {}: {}", it.entry, it.reason)));
+    remarks.extend(
+        gates
+            .chain(not_ours)
+            .chain(skipped)
+            .map(|(rule, text)| Remark {
+                rule,
+                text,
+                per_object: detail == Detail::Full,
+            }),
+    );
+    remarks
+}
+
+fn about_secret(secret: &SecretForecast) -> Vec<Remark<'_>> {
+    let mut remarks = changes(&secret.changes, &secret.audit);
+    remarks.extend(secret.violations.iter().map(|violation| Remark {
+        rule: &violation.rule,
+        text: format!("! {}", violation.problem),
+        per_object: true,
+    }));
+    remarks
+}

@@ -1,0 +1,143 @@
+//! `nodestamp secret list` and `get`: the only code that prints a value.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use nodestamp_shared::secrets::value::SecretValue;
+use nodestamp_shared::{
+    input::invalid::{Invalid, suggest},
+    model::untyped,
+};
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, ConnectionArgs, Kind, Target};
+use crate::console::exit::{Exit, Refused};
+use crate::console::terminal;
+use crate::pipeline::not_found;
+use crate::{
+    flags::Format,
+    report::{Item, Listing, Report, Status},
+};
+use crate::{
+    flags::parse_name,
+    pipeline::select::{Found, SelectArgs, Selection},
+};
+
+const CONCURRENCY: usize = 16;
+
+/// List Secrets with their types, keys and sizes
+#[derive(Args)]
+#[command(after_help = "Examples:
+  nodestamp secret list -A -l app=web
+  nodestamp secret list db-password --show-values")]
+pub struct ListArgs {
+    /// The Secrets; by default all in the namespace
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Only the Secrets whose labels match
+    #[arg(short = 'l', long)]
+    selector: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
+    /// Skip a named Secret that does not exist
+    #[arg(long)]
+    ignore_not_found: bool,
+    /// Print the values too
+    #[arg(long)]
+    show_values: bool,
+    /// How to print the list
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+}
+
+pub async fn list(args: &ListArgs, connection: &ConnectionArgs) -> Result<Exit> {
+    let select = SelectArgs {
+        selector: args.selector.clone(),
+        all: args.names.is_empty(),
+        all_namespaces: args.all_namespaces,
+        ignore_not_found: args.ignore_not_found,
+    };
+    let selection = Selection::of_type("secret", &args.names, &select)?;
+    let cluster = Cluster::connect(connection)?;
+    let mut report = Report::read_only(args.output);
+    for Found { target, object } in selection.read(&cluster, CONCURRENCY).await? {
+        let mut item = Item::new(selection.title(&target), target, Status::Unchanged);
+        match object {
+            Ok(Some(secret)) => {
+                item.title += &format!(" ({})", secret["type"].as_str().unwrap_or_default());
+                item.listing = Some(keys(&secret, args.show_values));
+                item.object = Some(secret);
+            }
+            Ok(None) if selection.tolerates_absence() => continue,
+            Ok(None) => item.error = Some(not_found(&item.target)),
+            Err(error) => item.error = Some(Invalid::new(error.to_string())),
+        }
+        report.add(item);
+    }
+    Ok(report.finish())
+}
+
+fn keys(secret: &Value, show_values: bool) -> Listing {
+    let (mut entries, mut lines) = (Vec::new(), Vec::new());
+    for (key, base64) in untyped::map_of(&secret["data"]) {
+        let value = SecretValue::decode(&base64).unwrap_or_else(|| "".into());
+        let size = value.expose().len();
+        let mut entry = json!({"key": key, "bytes": size});
+        let mut line = format!("{key}: {size} {}", if size == 1 { "byte" } else { "bytes" });
+        if show_values {
+            match str::from_utf8(value.expose()) {
+                Ok(text) => (line, entry["value"]) = (format!("{line}: {text}"), text.into()),
+                Err(_) => {
+                    (line, entry["base64"]) =
+                        (format!("{line}, in base64: {base64}"), base64.into())
+                }
+            }
+        }
+        entries.push(entry);
+        lines.push(line);
+    }
+    Listing {
+        field: "keys",
+        value: entries.into(),
+        lines,
+    }
+}
+
+/// Print one value, byte for byte
+#[derive(Args)]
+#[command(after_help = "Examples:
+  nodestamp secret get web-tls tls.crt > web.crt")]
+pub struct GetArgs {
+    /// The Secret
+    #[arg(value_parser = parse_name)]
+    name: String,
+    /// The key of its data
+    key: String,
+}
+
+pub async fn get(args: &GetArgs, connection: &ConnectionArgs) -> Result<Exit> {
+    let cluster = Cluster::connect(connection)?;
+    let target = Target::new(Kind::of("Secret"), cluster.namespace(), &args.name);
+    let Some(secret) = cluster.get(&target).await? else {
+        bail!("{target}: {}", not_found(&target));
+    };
+    let data = untyped::map_of(&secret["data"]);
+    let Some(base64) = data.get(&args.key) else {
+        let keys: Vec<&str> = data.keys().map(String::as_str).collect();
+        let mut problem = Invalid::new(format!("{target} has no key {:?}", args.key));
+        problem.hint = (!keys.is_empty()).then(|| suggest(&args.key, &keys));
+        bail!(Refused(problem));
+    };
+    let value =
+        SecretValue::decode(base64).context("the server sent a value that is not base64")?;
+    if io::stdout().is_terminal() {
+        for line in String::from_utf8_lossy(value.expose()).lines() {
+            terminal::line(terminal::PLAIN, line);
+        }
+    } else {
+        terminal::raw(value.expose());
+    }
+    Ok(Exit::Done)
+}

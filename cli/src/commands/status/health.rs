@@ -1,0 +1,176 @@
+//! How the install stands, read from the cluster, and that as text.
+
+use anyhow::Result;
+use jiff::Timestamp;
+use nodestamp_shared::fleet::status::Status;
+use serde::Serialize;
+
+use super::problems::{self, Problem};
+use crate::cluster::install::{Install, Probe};
+use crate::console::terminal::{self, BOLD, GREEN, PLAIN, RED, count};
+
+const CLUSTER_WIDE: [&str; 4] = [
+    "MutatingWebhookConfiguration",
+    "ValidatingWebhookConfiguration",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+];
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Health {
+    pub healthy: bool,
+    pub namespace: String,
+    /// The digest of the stored policy, if it is valid.
+    pub stored_policy: Option<String>,
+    pub stored_policy_error: Option<String>,
+    pub paused: bool,
+    pub leader: Option<String>,
+    /// What the leader has published.
+    pub server: Option<Status>,
+    pub mutating_webhook: Probe,
+    pub validating_webhook: Probe,
+    pub fails_closed: Option<bool>,
+    /// The kinds of which the chart's object does not exist.
+    pub missing: Vec<&'static str>,
+    pub problems: Vec<Problem>,
+}
+
+impl Health {
+    pub async fn read(install: &Install<'_>) -> Result<Self> {
+        let stored = install.stored().await?;
+        let (leader, mutating_webhook, validating_webhook) = tokio::join!(
+            install.leader(),
+            install.probe_mutating(),
+            install.probe_validating()
+        );
+        let (leader, server) = leader?.map(|leader| (leader.name, leader.status)).unzip();
+        let mut missing = Vec::new();
+        for kind in CLUSTER_WIDE {
+            missing.extend(install.lacks(kind).await?.then_some(kind));
+        }
+        let (stored_policy, stored_policy_error) = match stored.policy {
+            Some(Ok(policy)) => (Some(policy.digest()), None),
+            Some(Err(error)) => (None, Some(error.one_line())),
+            None => (None, None),
+        };
+        let mut health = Self {
+            healthy: false,
+            namespace: install.namespace.clone(),
+            stored_policy,
+            stored_policy_error,
+            paused: stored.paused,
+            leader,
+            server: server.flatten(),
+            mutating_webhook,
+            validating_webhook,
+            fails_closed: install.fails_closed(),
+            missing,
+            problems: Vec::new(),
+        };
+        health.problems = problems::find(&health, Timestamp::now());
+        health.healthy = health.problems.is_empty();
+        Ok(health)
+    }
+
+    pub fn is_installed(&self) -> bool {
+        self.missing.len() < CLUSTER_WIDE.len() || self.leader.is_some()
+    }
+
+    /// What `--wait` still waits for.
+    pub fn obstacle(&self) -> Option<String> {
+        let waiting = self
+            .server
+            .as_ref()
+            .map_or(0, |server| server.nodes.waiting);
+        let problem = self.problems.first().map(|problem| problem.problem.clone());
+        problem.or_else(|| {
+            (waiting > 0).then(|| format!("{} not yet in line", count(waiting, "node")))
+        })
+    }
+
+    pub fn print(&self) {
+        if self.is_installed() {
+            for (name, value) in self.rows() {
+                terminal::line(PLAIN, format_args!("{name:13}{value}"));
+            }
+            terminal::line(PLAIN, "");
+        }
+        for problem in &self.problems {
+            terminal::line(RED.bold(), format_args!("problem: {}", problem.problem));
+            for detail in &problem.details {
+                terminal::line(PLAIN, format_args!("  {detail}"));
+            }
+            terminal::line(BOLD, format_args!("hint: {}", problem.hint));
+        }
+        if self.healthy {
+            terminal::line(GREEN, "nodestamp is healthy");
+        }
+    }
+
+    fn rows(&self) -> Vec<(&'static str, String)> {
+        let stored = match (&self.stored_policy, &self.stored_policy_error) {
+            (Some(digest), _) => digest,
+            (_, Some(_)) => "an invalid one",
+            _ => "none",
+        };
+        let mut policy = match &self.server {
+            Some(server) if server.policy == stored => format!("{stored}, as stored"),
+            Some(server) => format!("{} in force, {stored} stored", server.policy),
+            None => format!("{stored} stored"),
+        };
+        match &self.server {
+            _ if self.paused => policy += "; paused",
+            Some(server) if server.paused => policy += "; paused",
+            Some(server) if !server.enforcing => policy += "; in audit",
+            _ => {}
+        }
+        let webhook = match (&self.mutating_webhook, &self.validating_webhook) {
+            (Probe::Answered, Probe::Answered) => "reached by the API server".into(),
+            (Probe::Unanswered, Probe::Unanswered) => "unreachable".into(),
+            (mutating, validating) => {
+                format!("/mutate {}, /validate {}", word(mutating), word(validating))
+            }
+        };
+        let mut rows = vec![
+            ("namespace", self.namespace.clone()),
+            ("policy", policy),
+            ("leader", self.leader.clone().unwrap_or("none".into())),
+            ("webhook", webhook),
+        ];
+        rows.extend(self.fails_closed.map(|closed| match closed {
+            true => ("protection", "fails closed".into()),
+            false => ("protection", "fails open".into()),
+        }));
+        if let Some(server) = &self.server {
+            let nodes = server.nodes;
+            let others = [
+                (nodes.waiting, "waiting"),
+                (nodes.held, "held"),
+                (nodes.failing, "failing"),
+            ];
+            let others = others.iter().filter(|(number, _)| *number > 0);
+            let others: String = others
+                .map(|(number, word)| format!(", {number} {word}"))
+                .collect();
+            rows.push(("nodes", format!("{} in line{others}", nodes.in_line)));
+            if server.gated > 0 {
+                rows.push((
+                    "gates",
+                    format!("{} waiting at one", count(server.gated, "node")),
+                ));
+            }
+            let expiry = server.certificate_expiry;
+            rows.extend(expiry.map(|expiry| ("certificate", format!("valid until {expiry:.0}"))));
+        }
+        rows
+    }
+}
+
+fn word(probe: &Probe) -> &'static str {
+    match probe {
+        Probe::Answered => "reached",
+        Probe::Unanswered => "unreachable",
+        Probe::Untried(_) => "not tried",
+    }
+}

@@ -1,0 +1,84 @@
+//! `nodestamp status`.
+
+mod health;
+mod problems;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use nodestamp_shared::input::invalid::Invalid;
+use tokio::time::{Instant, sleep};
+
+use self::health::Health;
+use crate::cluster::install::Install;
+use crate::cluster::{ApiError, Cluster, ConnectionArgs};
+use crate::console::exit::Exit;
+use crate::console::terminal;
+use crate::flags::parse_duration;
+use crate::report::OutputArg;
+
+const POLL: Duration = Duration::from_millis(500);
+
+/// Say whether nodestamp works, and what to do if it does not
+///
+/// Two dry-run writes prove that the API server reaches the webhook. It exits 1 when something is
+/// wrong.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  nodestamp status
+  nodestamp status --wait --timeout 5m")]
+pub struct StatusArgs {
+    /// Wait until nothing is wrong and every node is in line
+    #[arg(long)]
+    wait: bool,
+    /// How long to wait; if nodes are only waiting for their turn by then, it exits 4
+    #[arg(long, value_name = "DURATION", default_value = "120s", value_parser = parse_duration, requires = "wait")]
+    timeout: Duration,
+    #[command(flatten)]
+    pub output: OutputArg,
+}
+
+pub async fn run(args: &StatusArgs, connection: &ConnectionArgs) -> Result<Exit> {
+    let cluster = Cluster::connect(connection)?;
+    let deadline = Instant::now()
+        + if args.wait {
+            args.timeout
+        } else {
+            Duration::ZERO
+        };
+    let mut told = String::new();
+    let health = loop {
+        let read = async { Health::read(&Install::find(&cluster, connection).await?).await };
+        let read = read.await;
+        let obstacle = match &read {
+            Ok(health) => health.obstacle(),
+            Err(error) => may_pass(error).then(|| format!("{error:#}")),
+        };
+        let Some(obstacle) = obstacle.filter(|_| Instant::now() < deadline) else {
+            break read?;
+        };
+        // Counts change with every look, and would fill a hook's log.
+        let gist = obstacle.replace(|c: char| c.is_ascii_digit(), "");
+        if std::mem::replace(&mut told, gist) != told {
+            terminal::note(format_args!("waiting: {obstacle}"));
+        }
+        sleep(POLL).await;
+    };
+    args.output.print(&health, || health.print());
+    Ok(match health.obstacle() {
+        _ if !health.healthy => Exit::Failed,
+        Some(obstacle) if args.wait => {
+            let problem = format!("timed out after {:?}: {obstacle}", args.timeout);
+            terminal::error(&Invalid::new(problem));
+            Exit::TimedOut
+        }
+        _ => Exit::Done,
+    })
+}
+
+/// Whether waiting can help: it can with an API server that is restarting, not with a refusal.
+fn may_pass(error: &anyhow::Error) -> bool {
+    let error = error.downcast_ref::<ApiError>();
+    error.is_some_and(|error| matches!(error.code(), None | Some(429 | 500..)))
+}

@@ -1,0 +1,214 @@
+//! What counts as wrong with an install, and the way out of each thing.
+
+use jiff::{SignedDuration, Timestamp};
+use nodestamp_shared::fleet::status::{State, Status};
+use serde::Serialize;
+
+use super::health::Health;
+use crate::cluster::install::{POLICY_CONFIG_MAP, Probe};
+use crate::console::terminal::{count, some_of};
+
+/// These two are the thresholds of the chart's alerts.
+const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(15);
+const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_hours(7 * 24);
+const MAX_DETAILS: usize = 5;
+
+#[derive(Serialize)]
+pub struct Problem {
+    /// Stays the same when the wording changes.
+    pub id: &'static str,
+    pub problem: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub details: Vec<String>,
+    pub hint: String,
+}
+
+impl Problem {
+    fn new(id: &'static str, problem: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self {
+            id,
+            problem: problem.into(),
+            details: Vec::new(),
+            hint: hint.into(),
+        }
+    }
+
+    fn with(mut self, details: impl IntoIterator<Item = String>) -> Self {
+        self.details = details.into_iter().collect();
+        if self.details.len() > MAX_DETAILS {
+            self.details.truncate(MAX_DETAILS);
+            self.details.push("and more".into());
+        }
+        self
+    }
+}
+
+/// Causes come before their effects.
+pub fn find(health: &Health, now: Timestamp) -> Vec<Problem> {
+    if !health.is_installed() {
+        return vec![Problem::new(
+            "not-installed",
+            "nodestamp is not installed in this cluster",
+            "install the chart, or check --context",
+        )];
+    }
+    let logs = format!("kubectl -n {} logs deploy/nodestamp", health.namespace);
+    let mut problems = Vec::new();
+    if !health.missing.is_empty() {
+        problems.push(Problem::new(
+            "incomplete",
+            format!("the install lacks its {}", health.missing.join(", ")),
+            "run `helm upgrade`, or apply the manifests again",
+        ));
+    }
+    problems.extend(webhook(health));
+    problems.extend(policy(health, &logs));
+    if health.paused || health.server.as_ref().is_some_and(|server| server.paused) {
+        problems.push(Problem::new(
+            "paused",
+            "the policy is paused: nothing is changed or denied",
+            "see what is due with `nodestamp policy plan`, then run `nodestamp resume`",
+        ));
+    }
+    match (&health.leader, &health.server) {
+        (_, Some(server)) => problems.extend(fleet(server, now, &logs)),
+        (Some(leader), None) => problems.push(Problem::new(
+            "no-status",
+            format!("the leader {leader} has published no status"),
+            format!("it may still be listing the nodes; if this lasts, read `{logs}`"),
+        )),
+        // Without a policy, no replica asks for the Lease.
+        (None, None) if health.stored_policy.is_none() => {}
+        (None, None) => problems.push(Problem::new(
+            "no-leader",
+            "no replica leads, so nodes are not brought into line and gates do not lift",
+            format!("read `{logs}`; meanwhile `nodestamp policy sync` does the same work"),
+        )),
+    }
+    problems
+}
+
+fn webhook(health: &Health) -> Option<Problem> {
+    let probes = [&health.mutating_webhook, &health.validating_webhook];
+    if probes.contains(&&Probe::Unanswered) {
+        let effect = match (probes[0], health.fails_closed) {
+            (Probe::Unanswered, _) => "nodes join without their taints",
+            (_, Some(true)) => "protected writes are refused",
+            _ => "nothing is protected",
+        };
+        return Some(Problem::new(
+            "unreachable",
+            format!("the webhook is unreachable from the API server, so {effect}"),
+            format!(
+                "check `kubectl -n {} get pods`; if they are ready, the API server's log gives the \
+                 cause after \"Failed calling webhook\"",
+                health.namespace
+            ),
+        ));
+    }
+    let reasons = probes.into_iter().filter_map(|probe| match probe {
+        Probe::Untried(reason) => Some(reason.clone()),
+        _ => None,
+    });
+    let problem = Problem::new(
+        "unproven",
+        "cannot prove that the API server reaches the webhook",
+        format!(
+            "run this as someone who may create nodes, or ConfigMaps in {}; nothing is stored",
+            health.namespace
+        ),
+    );
+    (!probes.contains(&&Probe::Answered)).then(|| problem.with(reasons))
+}
+
+fn policy(health: &Health, logs: &str) -> Option<Problem> {
+    let meanwhile = match health.server {
+        Some(_) => "the last good one is in force until a restart",
+        None => "nothing is enforced",
+    };
+    Some(match (&health.stored_policy, &health.stored_policy_error) {
+        (_, Some(error)) => Problem::new(
+            "invalid-policy",
+            format!("the stored policy is invalid; {meanwhile}"),
+            "mend it, try it with `nodestamp policy check`, and store it again",
+        )
+        .with([error.clone()]),
+        (None, None) => Problem::new(
+            "no-policy",
+            format!("no policy is stored; {meanwhile}"),
+            format!(
+                "store one as policy.yaml in the ConfigMap {}/{POLICY_CONFIG_MAP}, or in the chart's value `policy`",
+                health.namespace
+            ),
+        ),
+        (Some(stored), None) => {
+            let server = health
+                .server
+                .as_ref()
+                .filter(|server| server.policy != *stored)?;
+            Problem::new(
+                "stale-policy",
+                "the stored policy is not the one in force",
+                format!("that takes a moment after a change; if it lasts, read `{logs}`"),
+            )
+            .with(server.policy_error.clone())
+        }
+    })
+}
+
+fn fleet(server: &Status, now: Timestamp, logs: &str) -> Vec<Problem> {
+    let nodes_in = |state| {
+        let nodes = server
+            .out_of_line
+            .iter()
+            .filter(move |node| node.state == state);
+        nodes.map(|node| format!("node/{}: {}", node.node, node.reason))
+    };
+    let mut problems = Vec::new();
+    if let Some(hold) = &server.hold {
+        let problem = format!(
+            "disruptive changes on {} are held, because rollout.maxNodes allows {} (rule {})",
+            count(hold.nodes, "node"),
+            hold.limit,
+            some_of(&hold.rules, MAX_DETAILS)
+        );
+        let hint = "read `nodestamp policy plan`; then run `nodestamp policy sync`, raise rollout.maxNodes, or revert";
+        problems.push(Problem::new("held", problem, hint).with(nodes_in(State::Held)));
+    }
+    if server.nodes.failing > 0 {
+        let problem = format!(
+            "{} cannot be brought into line",
+            count(server.nodes.failing, "node")
+        );
+        let hint =
+            "stop what refuses or undoes the change, or change the rule; the server keeps trying";
+        problems.push(Problem::new("failing", problem, hint).with(nodes_in(State::Failing)));
+    }
+    let stuck = server.gates.iter().filter_map(|gate| {
+        let age = now.duration_since(gate.since);
+        let why = match gate.problems.is_empty() {
+            false => gate.problems.join("; "),
+            true if age < STUCK_AFTER => return None,
+            true => format!(
+                "{} minutes without {}",
+                age.as_mins(),
+                gate.waits_for.join(" and ")
+            ),
+        };
+        Some(format!("node/{}, rule {}: {why}", gate.node, gate.rule))
+    });
+    let hint = "see `nodestamp policy explain NODE`; removing the taint by hand passes a gate that does not repeat";
+    let stuck = Problem::new("stuck-gate", "nodes are stuck at a gate", hint).with(stuck);
+    problems.extend(Some(stuck).filter(|stuck| !stuck.details.is_empty()));
+    if let Some(expiry) = server.certificate_expiry
+        && expiry.duration_since(now) < EXPIRY_MARGIN
+    {
+        let verb = if expiry < now { "expired" } else { "expires" };
+        problems.push(Problem::new(
+            "certificate",
+            format!("the webhook's certificate {verb} at {expiry:.0}"),
+            format!("it should have been renewed by now; read `{logs}`, or look at its issuer"),
+        ));
+    }
+    problems
+}

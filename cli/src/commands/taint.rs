@@ -1,0 +1,104 @@
+//! `nodestamp taint`.
+
+use anyhow::Result;
+use clap::Args;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::{edits::edit::TaintEdit, model::untyped};
+use serde_json::{Value, json};
+
+use crate::cluster::{ConnectionArgs, Kind};
+use crate::commands::edit::EditArgs;
+use crate::console::exit::Exit;
+use crate::pipeline::evictions::EvictionArgs;
+use crate::pipeline::select::{SelectArgs, Selection, split_words};
+use crate::report::{Listing, Report};
+use crate::{
+    flags::WriteArgs,
+    pipeline::{Pipeline, Planner, Step},
+};
+
+/// Set or remove taints on nodes
+///
+/// KEY[=VALUE]:EFFECT sets a taint, KEY:EFFECT- removes one, and KEY- removes the key under every
+/// effect. The pods that a NoExecute taint evicts are shown, and need consent, before any write.
+#[derive(Args)]
+#[command(
+    override_usage = "nodestamp taint [node] (NAME... | node/NAME... | -l SELECTOR | --all) [TAINT]... [OPTIONS]",
+    mut_arg("all_namespaces", |arg| arg.hide(true)),
+    after_help = "Examples:
+  nodestamp taint gpu-1 dedicated=gpu:NoSchedule
+  nodestamp taint -l pool=gpu dedicated=gpu:NoSchedule legacy-
+  nodestamp taint gpu-1 maintenance:NoExecute --dry-run
+  nodestamp taint --all --list"
+)]
+pub struct TaintArgs {
+    /// The nodes, then the taints
+    #[arg(value_name = "NAME|TAINT")]
+    words: Vec<String>,
+    #[command(flatten)]
+    select: SelectArgs,
+    #[command(flatten)]
+    edit: EditArgs,
+    #[command(flatten)]
+    evictions: EvictionArgs,
+    #[command(flatten)]
+    pub write: WriteArgs,
+}
+
+pub async fn run(args: &TaintArgs, connection: &ConnectionArgs) -> Result<Exit> {
+    // No node's name has any of these.
+    let is_taint = |word: &str| word.contains(['=', ':']) || word.ends_with('-');
+    let (nodes, taints) = split_words(&args.words, is_taint);
+    let planner = TaintPlanner {
+        edit: TaintEdit::parse(taints)?,
+        args: &args.edit,
+    };
+    let names = node_names(nodes)?;
+    args.edit
+        .require_work(taints, "taint", "KEY[=VALUE]:EFFECT")?;
+    let mut selection = Selection::of_type("node", &names, &args.select)?;
+    args.edit.adjust(&mut selection, taints, &args.write);
+    let pipeline = Pipeline::connect(connection, &args.write)?;
+    let report = Report::new(&args.write);
+    let report = pipeline.run(&selection, &planner, Some(&args.evictions), report);
+    Ok(report.await?.finish())
+}
+
+/// The names in `[node] NAME...` or `node/NAME...`.
+fn node_names(words: &[String]) -> Result<Vec<String>, Invalid> {
+    let is_node = |text: &str| Kind::built_in(text).is_some_and(|kind| kind.is_node());
+    let has_type = words.first().is_some_and(|word| is_node(word));
+    let name = |word: &String| match word.split_once('/') {
+        None => Ok(word.clone()),
+        Some((kind, name)) if is_node(kind) => Ok(name.to_owned()),
+        Some(_) => Err(
+            Invalid::new(format!("{word:?} is neither a node nor a taint"))
+                .hint("only nodes have taints, and a taint needs an effect: KEY[=VALUE]:EFFECT"),
+        ),
+    };
+    words[usize::from(has_type)..].iter().map(name).collect()
+}
+
+struct TaintPlanner<'a> {
+    edit: TaintEdit,
+    args: &'a EditArgs,
+}
+
+impl Planner for TaintPlanner<'_> {
+    fn plan(&self, node: &Value) -> Result<Step, Invalid> {
+        let plan = self.edit.plan(node, self.args.others());
+        self.args.overwrite.get().check(plan).map(Step::from)
+    }
+
+    fn listing(&self, node: &Value) -> Option<Listing> {
+        self.args.list.then(|| {
+            let mut taints = untyped::taints_of(node);
+            taints.sort();
+            Listing {
+                field: "taints",
+                lines: taints.iter().map(ToString::to_string).collect(),
+                value: json!(taints),
+            }
+        })
+    }
+}

@@ -1,0 +1,219 @@
+//! The way to the API server: the client, deadlines, and watches that keep little of each object.
+
+pub mod lease;
+
+use std::{borrow::Cow, marker::PhantomData, path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use futures::{Stream, StreamExt};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::{
+    Api, Client, Config, Resource,
+    api::{ObjectMeta, PostParams},
+    config::{KubeConfigOptions, Kubeconfig},
+    runtime::watcher::{self, Event},
+};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
+use serde_json::value::RawValue;
+use tokio::time::sleep;
+use tracing::warn;
+
+use crate::telemetry::logging::cause;
+
+/// The field manager of our writes.
+pub const MANAGER: &str = "nodestamp";
+/// kube retries 429, 503 and 504 for minutes, and has no deadline of its own.
+const CALL_DEADLINE: Duration = Duration::from_secs(10);
+/// A page is held three times over while it is parsed.
+const PAGE_SIZE: u32 = 100;
+/// Bounds how long a watch that died silently goes unnoticed.
+const WATCH_SECONDS: u32 = 60;
+const FIRST_DELAY: Duration = Duration::from_millis(200);
+/// kube's default is 30 s, which is long for a node that waits at a gate.
+const MAX_WATCH_DELAY: Duration = Duration::from_secs(3);
+
+pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
+    let mut config = match kubeconfig {
+        Some(path) => {
+            let reading = || format!("cannot use the kubeconfig {}", path.display());
+            let file = Kubeconfig::read_from(path).with_context(reading)?;
+            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+                .await
+                .with_context(reading)?
+        }
+        // Never the user's own kubeconfig: a server started by accident would change that cluster.
+        None => Config::incluster().context(
+            "not in a pod; give --kubeconfig, or --policy-file with --tls-cert and --tls-key",
+        )?,
+    };
+    let agent = concat!("nodestamp/", env!("CARGO_PKG_VERSION"));
+    config.headers.push((
+        http::header::USER_AGENT,
+        http::HeaderValue::from_static(agent),
+    ));
+    config.connect_timeout = Some(CALL_DEADLINE);
+    config.read_timeout = Some(Duration::from_secs(WATCH_SECONDS.into()) + CALL_DEADLINE);
+    Client::try_from(config).context("cannot set up the Kubernetes client")
+}
+
+/// Gives one call its deadline.
+pub async fn call<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    Ok(tokio::time::timeout(CALL_DEADLINE, request)
+        .await
+        .context("the API server did not answer")??)
+}
+
+/// The HTTP status with which the API server refused a [`call`].
+pub fn status_of(error: &anyhow::Error) -> Option<u16> {
+    if let Some(kube::Error::Api(status)) = error.downcast_ref() {
+        Some(status.code)
+    } else {
+        None
+    }
+}
+
+/// Asks until the API server tells.
+pub async fn own_user_name(client: Client) -> String {
+    let api = Api::<SelfSubjectReview>::all(client);
+    loop {
+        let review = call(api.create(&PostParams::default(), &SelfSubjectReview::default())).await;
+        match review.and_then(|review| {
+            (|| review.status?.user_info?.username)().context("the answer names no user")
+        }) {
+            Ok(name) => return name,
+            Err(error) => warn!(error = %cause(&error), "cannot learn the server's own user name"),
+        }
+        sleep(Duration::from_secs(2)).await;
+    }
+}
+
+/// Lists and then watches for ever. Failures are logged and retried.
+pub fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Event<K>> + Send + Unpin
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
+{
+    let mut failures = 0;
+    let events = watcher::watcher(api, config.page_size(PAGE_SIZE).timeout(WATCH_SECONDS))
+        .filter_map(move |event| {
+            failures = match event {
+                Err(_) => failures + 1,
+                Ok(Event::Init | Event::InitApply(_)) => failures,
+                Ok(_) => 0,
+            };
+            async move {
+                let Err(error) = event else { return event.ok() };
+                warn!(kind = %K::kind(&()), error = %cause(&error.into()), "watch failed");
+                sleep(retry_delay(failures - 1, MAX_WATCH_DELAY)).await;
+                None
+            }
+        });
+    events.boxed()
+}
+
+/// Doubles with each round up to `max`, with jitter.
+pub fn retry_delay(round: u32, max: Duration) -> Duration {
+    FIRST_DELAY
+        .saturating_mul(2_u32.saturating_pow(round))
+        .min(max)
+        .mul_f64(0.75 + fastrand::f64() / 4.0)
+}
+
+/// Watches the one object of this name, which RBAC can allow by name. `None` is its absence.
+pub fn watch_one<K>(
+    api: Api<K>,
+    name: &str,
+) -> impl Stream<Item = Option<K>> + Send + Unpin + use<K>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
+{
+    let mut listed = None;
+    watch(
+        api,
+        watcher::Config::default().fields(&format!("metadata.name={name}")),
+    )
+    .filter_map(move |event| {
+        std::future::ready(match event {
+            Event::Init => {
+                listed = None;
+                None
+            }
+            Event::InitApply(object) => {
+                listed = Some(object);
+                None
+            }
+            Event::InitDone => Some(listed.take()),
+            Event::Apply(object) => Some(Some(object)),
+            Event::Delete(_) => Some(None),
+        })
+    })
+}
+
+/// An object of the kind `K`, of which only `T` is kept.
+#[derive(Clone, Debug)]
+pub struct Thin<K, T> {
+    pub value: T,
+    meta: ObjectMeta,
+    kind: PhantomData<K>,
+}
+
+impl<'de, K, T: DeserializeOwned> Deserialize<'de> for Thin<K, T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Head {
+            metadata: Identity,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Identity {
+            name: Option<String>,
+            resource_version: Option<String>,
+        }
+        let raw = Box::<RawValue>::deserialize(deserializer)?;
+        let Head {
+            metadata:
+                Identity {
+                    name,
+                    resource_version,
+                },
+        } = serde_json::from_str(raw.get()).map_err(D::Error::custom)?;
+        let value = serde_json::from_str(raw.get()).map_err(D::Error::custom)?;
+        Ok(Self {
+            value,
+            meta: ObjectMeta {
+                name,
+                resource_version,
+                ..ObjectMeta::default()
+            },
+            kind: PhantomData,
+        })
+    }
+}
+
+impl<K: Resource<DynamicType = ()>, T> Resource for Thin<K, T> {
+    type DynamicType = ();
+    type Scope = K::Scope;
+
+    fn kind(_: &()) -> Cow<'_, str> {
+        K::kind(&())
+    }
+
+    fn group(_: &()) -> Cow<'_, str> {
+        K::group(&())
+    }
+
+    fn version(_: &()) -> Cow<'_, str> {
+        K::version(&())
+    }
+
+    fn plural(_: &()) -> Cow<'_, str> {
+        K::plural(&())
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}
