@@ -51,7 +51,7 @@ impl Response {
 
     /// The body of a 2xx answer. Panics on any other.
     #[track_caller]
-    pub fn ok(self) -> Value {
+    pub fn succeeds(self) -> Value {
         assert!(
             self.is_ok(),
             "the request failed with {}: {}",
@@ -59,6 +59,12 @@ impl Response {
             self.text
         );
         self.body
+    }
+
+    #[deprecated = "it reads as `Result::ok`; use `succeeds`"]
+    #[track_caller]
+    pub fn ok(self) -> Value {
+        self.succeeds()
     }
 
     /// The message of an answer with this status. Panics on any other.
@@ -253,12 +259,12 @@ impl Api {
     /// The items of a collection.
     #[track_caller]
     pub fn list(&self, path: &str) -> Vec<Value> {
-        serde_json::from_value(self.get(path).ok()["items"].take()).unwrap_or_default()
+        serde_json::from_value(self.get(path).succeeds()["items"].take()).unwrap_or_default()
     }
 
     #[track_caller]
     pub fn node(&self, name: &str) -> Value {
-        self.get(&paths::node(name)).ok()
+        self.get(&paths::node(name)).succeeds()
     }
 
     /// See [`fixtures::taints`].
@@ -291,7 +297,7 @@ impl Api {
         ] {
             let response = self.create(collection, &json!({"metadata": {"name": name}}));
             if response.code != 409 {
-                response.ok();
+                response.succeeds();
             }
         }
     }

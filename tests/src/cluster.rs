@@ -239,7 +239,7 @@ impl Cluster {
         let answer = self
             .admin
             .create(&path, &json!({"spec": {"expirationSeconds": 86_400}}))
-            .ok();
+            .succeeds();
         answer["status"]["token"]
             .as_str()
             .expect("a TokenRequest has a token")
@@ -270,7 +270,7 @@ impl Cluster {
                 &format!("{RBAC}/clusterroles"),
                 &json!({"metadata": {"name": name}, "rules": rules}),
             )
-            .ok();
+            .succeeds();
         let binding = json!({
             "metadata": {"name": name},
             "roleRef": {"kind": "ClusterRole", "name": name},
@@ -278,7 +278,7 @@ impl Cluster {
         });
         self.admin
             .create(&format!("{RBAC}/clusterrolebindings"), &binding)
-            .ok();
+            .succeeds();
         crate::eventually("the grant is in force", || {
             self.allows(user, &json!({"verb": "get", "resource": name}))
         });
@@ -292,7 +292,7 @@ impl Cluster {
                 "/apis/authorization.k8s.io/v1/subjectaccessreviews",
                 &review,
             )
-            .ok()["status"]["allowed"]
+            .succeeds()["status"]["allowed"]
             == true
     }
 }

@@ -171,8 +171,14 @@ pub struct Output {
 impl Output {
     /// Panics unless it exited 0.
     #[track_caller]
-    pub fn ok(self) -> Self {
+    pub fn succeeds(self) -> Self {
         self.exits(0)
+    }
+
+    #[deprecated = "it reads as `Result::ok`; use `succeeds`"]
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.succeeds()
     }
 
     /// Panics unless it exited with this code.

@@ -128,7 +128,7 @@ pub fn set_pod_ready(api: &Api, namespace: &str, name: &str, ready: bool) {
     let condition = json!({"type": "Ready", "status": if ready { "True" } else { "False" }});
     let patch = json!({"status": {"phase": "Running", "conditions": [condition]}});
     api.strategic_patch(&format!("{}/status", paths::pod(namespace, name)), &patch)
-        .ok();
+        .succeeds();
 }
 
 /// An Opaque Secret.

@@ -21,8 +21,10 @@ impl Kubelet {
     #[track_caller]
     pub fn join(cluster: &Cluster, name: &str, labels: &[(&str, &str)]) -> Self {
         let api = cluster.kubelet(name);
-        let born_with =
-            fixtures::taints(&api.create(paths::NODES, &fixtures::node(name, labels)).ok());
+        let born_with = fixtures::taints(
+            &api.create(paths::NODES, &fixtures::node(name, labels))
+                .succeeds(),
+        );
         let (stop, stopped) = mpsc::channel();
         let (renewer, node) = (api.clone(), name.to_owned());
         std::thread::spawn(move || {

@@ -9,8 +9,8 @@
 //!
 //! let admin = Cluster::shared().admin();
 //! let name = unique("gpu");
-//! admin.create(paths::NODES, &fixtures::node(&name, &[("pool", "gpu")])).ok();
-//! admin.nodestamp(&["taint", &name, "dedicated=gpu:NoSchedule"]).ok();
+//! admin.create(paths::NODES, &fixtures::node(&name, &[("pool", "gpu")])).succeeds();
+//! admin.nodestamp(&["taint", &name, "dedicated=gpu:NoSchedule"]).succeeds();
 //! assert_eq!(admin.taints(&name), ["dedicated=gpu:NoSchedule"]);
 //! ```
 

@@ -14,7 +14,7 @@ mod taint;
 use anyhow::Result;
 
 use self::line::{Cli, Command};
-use self::pause::Wanted;
+use self::pause::Switch;
 use crate::console::exit::Exit;
 
 pub async fn dispatch(
@@ -30,8 +30,8 @@ pub async fn dispatch(
         Command::Secret(command) => command.run(connection).await,
         Command::Policy(command) => command.run(connection).await,
         Command::Status(args) => status::run(args, connection).await,
-        Command::Pause(write) => pause::run(Wanted::Paused, write, connection).await,
-        Command::Resume(write) => pause::run(Wanted::Running, write, connection).await,
+        Command::Pause(write) => pause::run(Switch::Pause, write, connection).await,
+        Command::Resume(write) => pause::run(Switch::Resume, write, connection).await,
         Command::Completion { shell } => Ok(manual::completion(*shell)),
         Command::Man => manual::man_page(),
     }

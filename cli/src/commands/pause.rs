@@ -17,25 +17,25 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Wanted {
-    Paused,
-    Running,
+pub enum Switch {
+    Pause,
+    Resume,
 }
 
-pub async fn run(wanted: Wanted, write: &WriteArgs, connection: &ConnectionArgs) -> Result<Exit> {
+pub async fn run(switch: Switch, write: &WriteArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let pipeline = Pipeline::connect(connection, write)?;
     let install = Install::find(&pipeline.cluster, connection).await?;
     let mut selection = Selection::named("configmap", &[POLICY_CONFIG_MAP.to_owned()])?;
     selection.namespace = Some(install.namespace.clone());
-    let report = pipeline.run(&selection, &wanted, None, Report::new(write));
+    let report = pipeline.run(&selection, &switch, None, Report::new(write));
     let report = report.await?;
     if report.succeeded() && !write.is_dry_run() && write.output == Format::Text {
         let has_policy = async || install.stored().await.is_ok_and(|s| s.policy.is_some());
-        terminal::note(match wanted {
-            Wanted::Paused => "paused: nothing is changed or denied until `nodestamp resume`",
-            Wanted::Running if has_policy().await => "not paused: the policy applies as written",
+        terminal::note(match switch {
+            Switch::Pause => "paused: nothing is changed or denied until `nodestamp resume`",
+            Switch::Resume if has_policy().await => "not paused: the policy applies as written",
             // A deleted ConfigMap leaves a server as it was, paused or not.
-            Wanted::Running => "there is no stored policy; storing one also ends any pause",
+            Switch::Resume => "there is no stored policy; storing one also ends any pause",
         });
     }
     if !report.succeeded() && !install.has_configuration() {
@@ -46,13 +46,13 @@ pub async fn run(wanted: Wanted, write: &WriteArgs, connection: &ConnectionArgs)
     Ok(report.finish())
 }
 
-impl Planner for Wanted {
+impl Planner for Switch {
     fn plan(&self, config_map: &Value) -> Result<Step, Invalid> {
         let old = untyped::annotations_of(config_map);
         let mut new = old.clone();
         match (self, install::is_paused(config_map)) {
-            (Self::Paused, false) => new.insert(PAUSED_ANNOTATION.into(), "true".into()),
-            (Self::Running, true) => new.remove(PAUSED_ANNOTATION),
+            (Self::Pause, false) => new.insert(PAUSED_ANNOTATION.into(), "true".into()),
+            (Self::Resume, true) => new.remove(PAUSED_ANNOTATION),
             _ => None,
         };
         let mut plan = Plan::default();
@@ -63,7 +63,7 @@ impl Planner for Wanted {
     /// A server whose ConfigMap was deleted still enforces the last good policy.
     fn plan_absent(&self, target: &Target) -> Option<Result<Step, Invalid>> {
         let mut step = Step::default();
-        if *self == Self::Paused {
+        if *self == Self::Pause {
             let metadata = json!({"name": target.name, "annotations": {PAUSED_ANNOTATION: "true"}});
             step.write = Write::Create(
                 json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata}),

@@ -13,11 +13,11 @@ use crate::{
         slot::Slot,
     },
     nodes::{
+        desired::{Desired, Reason, Want},
         draft::Draft,
         node_plan::Impact,
-        wanted::{Reason, Want, Wanted},
     },
-    policy::{NodeRule, Policy, Stance},
+    policy::{Audit, NodeRule, Policy},
 };
 
 /// Planning costs about a kilobyte for each, and no real node has a tenth as many.
@@ -27,35 +27,35 @@ const MAX_ENTRIES: usize = 10_000;
 type Outcome = (Plan, Vec<String>);
 
 pub fn create(policy: &Policy, node: &Node, caller: &Caller, decision: &mut Decision) {
-    decide(policy, &[node], decision, |stance| {
+    decide(policy, &[node], decision, |audit| {
         // A record that the node brings is its own claim, not ours.
         let record = Record::default();
-        let wanted = Wanted::of(policy, node, Some(&record), Moment::Registering, stance);
+        let desired = Desired::of(policy, node, Some(&record), Moment::Registering, audit);
         let mut draft = Draft::new(node);
-        for (slot, want) in wanted
+        for (slot, want) in desired
             .due()
             .filter(|(slot, _)| slot.effect.is_some() || may_set(caller, slot))
         {
             draft.set(slot, want.value.as_deref(), want.rule);
         }
         let record = draft
-            .record(&wanted, None)
+            .record(&desired, None)
             .and_then(|record| record.write());
         (
             draft.plan_with(record.as_deref()),
-            wanted.skipped.iter().map(ToString::to_string).collect(),
+            desired.skipped.iter().map(ToString::to_string).collect(),
         )
     });
 }
 
 pub fn update(policy: &Policy, old: &Node, new: &Node, caller: &Caller, decision: &mut Decision) {
     if !caller.is_kubelet() && !caller.through_status {
-        decide(policy, &[old, new], decision, |stance| {
-            full_update(policy, old, new, stance)
+        decide(policy, &[old, new], decision, |audit| {
+            full_update(policy, old, new, audit)
         });
     } else if old.labels != new.labels {
-        decide(policy, &[old, new], decision, |stance| {
-            undo_labels(policy, old, new, caller, stance)
+        decide(policy, &[old, new], decision, |audit| {
+            undo_labels(policy, old, new, caller, audit)
         });
     }
 }
@@ -69,7 +69,7 @@ fn decide(
     policy: &Policy,
     nodes: &[&Node],
     decision: &mut Decision,
-    plan: impl Fn(Stance) -> Outcome,
+    plan: impl Fn(Audit) -> Outcome,
 ) {
     if nodes
         .iter()
@@ -79,7 +79,7 @@ fn decide(
             "a node with more than {MAX_ENTRIES} labels and taints is left to the reconciler"
         ));
     }
-    let (real, warnings) = plan(Stance::AsWritten);
+    let (real, warnings) = plan(Audit::Honoured);
     warnings
         .into_iter()
         .for_each(|warning| decision.warn(warning));
@@ -89,38 +89,28 @@ fn decide(
             .iter()
             .map(|c| (&c.key, c.effect, &c.new))
             .collect();
-        let besides = plan(Stance::Enforced)
-            .0
-            .changes
-            .into_iter()
-            .filter(|change| {
-                change.field != Field::Annotation
-                    && !made.contains(&(&change.key, change.effect, &change.new))
-            });
+        let besides = plan(Audit::Ignored).0.changes.into_iter().filter(|change| {
+            change.field != Field::Annotation
+                && !made.contains(&(&change.key, change.effect, &change.new))
+        });
         decision.findings.extend(besides.map(Finding::from));
     }
     decision.plan = real;
 }
 
 /// A kubelet gets 403 if its taints move, and `nodes/status` drops them, so this touches only labels.
-fn undo_labels(
-    policy: &Policy,
-    old: &Node,
-    new: &Node,
-    caller: &Caller,
-    stance: Stance,
-) -> Outcome {
+fn undo_labels(policy: &Policy, old: &Node, new: &Node, caller: &Caller, audit: Audit) -> Outcome {
     let record = Record::read(old.record.as_deref()).ok();
-    let wanted = Wanted::of(
+    let desired = Desired::of(
         policy,
         new,
         record.as_ref(),
         Moment::Updating { old },
-        stance,
+        audit,
     );
     let mut draft = Draft::new(new);
     let mut warnings = Vec::new();
-    for (slot, want) in wanted.due() {
+    for (slot, want) in desired.due() {
         let rejected = matches!(want.reason, Reason::Present { .. } | Reason::Absent);
         if rejected
             && slot.effect.is_none()
@@ -134,7 +124,7 @@ fn undo_labels(
     (draft.plan(), warnings)
 }
 
-fn full_update(policy: &Policy, old: &Node, new: &Node, stance: Stance) -> Outcome {
+fn full_update(policy: &Policy, old: &Node, new: &Node, audit: Audit) -> Outcome {
     let old_record = LazyCell::new(|| Record::read(old.record.as_deref()));
     // A corrupt record may be dropped: that is how it is mended.
     let dropped = !new.has_record()
@@ -143,26 +133,26 @@ fn full_update(policy: &Policy, old: &Node, new: &Node, stance: Stance) -> Outco
         && *old_record != Err(Unreadable::Corrupt);
     let text = if dropped { &old.record } else { &new.record }.as_deref();
     let record = Record::read(text).ok();
-    let wanted = Wanted::of(
+    let desired = Desired::of(
         policy,
         new,
         record.as_ref(),
         Moment::Updating { old },
-        stance,
+        audit,
     );
-    let wanted_of_old = LazyCell::new(|| {
-        Wanted::of(
+    let desired_of_old = LazyCell::new(|| {
+        Desired::of(
             policy,
             old,
             old_record.as_ref().ok(),
             Moment::Updating { old },
-            stance,
+            audit,
         )
     });
     let may_make = |slot: &Slot, want: &Want| match Impact::of(slot, old.get(slot), want) {
         Impact::None | Impact::Harmless => true,
         // One that was due already is the reconciler's, which may be holding it.
-        Impact::Disruptive => wanted_of_old
+        Impact::Disruptive => desired_of_old
             .wants
             .get(slot)
             .is_none_or(|due| due.value != want.value),
@@ -172,7 +162,7 @@ fn full_update(policy: &Policy, old: &Node, new: &Node, stance: Stance) -> Outco
     // Our own changes can bring the node under a further protection, so go on until none is added.
     let protections = policy.index.protecting.iter().map(|at| &policy.nodes[*at]);
     let (mut applying, mut others): (Vec<_>, Vec<_>) = protections
-        .filter(|rule| policy.enforces(rule.mode, stance))
+        .filter(|rule| policy.enforces(rule.mode, audit))
         .partition(|rule| {
             [old, new]
                 .iter()
@@ -180,7 +170,7 @@ fn full_update(policy: &Policy, old: &Node, new: &Node, stance: Stance) -> Outco
         });
     let draft = loop {
         let mut draft = Draft::new(new);
-        for (slot, want) in wanted.due() {
+        for (slot, want) in desired.due() {
             let make = !protects(&applying, slot) && may_make(slot, want);
             draft.set(
                 slot,
@@ -204,7 +194,7 @@ fn full_update(policy: &Policy, old: &Node, new: &Node, stance: Stance) -> Outco
 
     // `policy release` under a pause: the gate that it lifts must not start a new record.
     let released = old.has_record() && !new.has_record() && !policy.is_enforcing();
-    let mut next = draft.record(&wanted, Some(old)).filter(|_| !released);
+    let mut next = draft.record(&desired, Some(old)).filter(|_| !released);
     if let (Some(next), Some(record)) = (&mut next, &record) {
         next.enter_none_of(record, |slot| protects(&applying, slot));
     }
@@ -212,7 +202,7 @@ fn full_update(policy: &Policy, old: &Node, new: &Node, stance: Stance) -> Outco
         Some(next) => draft.plan_with(next.write().as_deref()),
         None => draft.plan_with(text),
     };
-    let touched = wanted
+    let touched = desired
         .due()
         .filter(|(slot, _)| old.get(slot) != new.get(slot));
     let mut warnings: Vec<_> = touched.map(|(slot, want)| undone(slot, want)).collect();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Decision, review::Caller};
 use crate::{
     model::{node::Node, record::Record},
-    policy::{Policy, Stance},
+    policy::{Audit, Policy},
 };
 
 pub fn validate(policy: &Policy, old: &Node, new: &Node, caller: &Caller, decision: &mut Decision) {
@@ -45,7 +45,7 @@ pub fn validate(policy: &Policy, old: &Node, new: &Node, caller: &Caller, decisi
             let why = format!("{slot} is protected, and {}", protect.allow.who_may(act));
             decision.deny(
                 &rule.name,
-                policy.enforces(rule.mode, Stance::AsWritten),
+                policy.enforces(rule.mode, Audit::Honoured),
                 &why,
             );
         }

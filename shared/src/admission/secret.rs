@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{Decision, Finding, review::Caller};
 use crate::{
     model::{object::Object, plan::Field},
-    policy::{Policy, Stance},
+    policy::{Audit, Policy},
     secrets::last_applied,
 };
 
@@ -85,7 +85,7 @@ pub fn protect(
         let mut deny = |why: String| {
             decision.deny(
                 &rule.name,
-                policy.enforces(rule.mode, Stance::AsWritten),
+                policy.enforces(rule.mode, Audit::Honoured),
                 &why,
             )
         };

@@ -16,10 +16,10 @@ use crate::{
     },
     nodes::{
         Skipped,
+        desired::{Desired, Reason},
         node_plan::{ClosedGate, Impact, NotOurs, Scope},
-        wanted::{Reason, Wanted},
     },
-    policy::{Policy, Stance},
+    policy::{Audit, Policy},
     secrets::rules::Violation,
     workloads::{autoscaler::Autoscaler, eviction::Eviction},
 };
@@ -119,14 +119,14 @@ impl<'a> Forecaster<'a> {
         let planned = self.policy.plan_node(node, around, Scope::All);
         let record = Record::read(node.record.as_deref()).ok();
         // As the node's successor would register, gates and all.
-        let wanted = Wanted::of(
+        let desired = Desired::of(
             self.policy,
             node,
             record.as_ref(),
             Moment::Registering,
-            Stance::Enforced,
+            Audit::Ignored,
         );
-        for rule in &wanted.matched {
+        for rule in &desired.matched {
             if let Some(matches) = self.matches.get_mut(rule.name.as_str()) {
                 *matches += 1;
             }
@@ -144,7 +144,7 @@ impl<'a> Forecaster<'a> {
             not_ours: planned.not_ours,
             skipped: planned.skipped,
             undeclared: Autoscaler::of(&node.labels, annotations)
-                .map(|autoscaler| undeclared(&wanted, autoscaler))
+                .map(|autoscaler| undeclared(&desired, autoscaler))
                 .unwrap_or_default(),
         };
         if entry == NodeForecast::default() {
@@ -196,13 +196,13 @@ impl<'a> Forecaster<'a> {
 }
 
 /// A taint that the node has and the record does not list came with the node, so from its template.
-fn undeclared(wanted: &Wanted, autoscaler: Autoscaler) -> Vec<Undeclared> {
-    let found = wanted.wants.iter().filter_map(|(slot, want)| {
+fn undeclared(desired: &Desired, autoscaler: Autoscaler) -> Vec<Undeclared> {
+    let found = desired.wants.iter().filter_map(|(slot, want)| {
         let value = match want.reason {
             Reason::Gate { gate, .. } => &gate.taint.value,
             _ => want.value.as_deref()?,
         };
-        let ours = wanted.node.get(slot) != Some(value) || wanted.recorded(slot).is_some();
+        let ours = desired.node.get(slot) != Some(value) || desired.recorded(slot).is_some();
         (ours && autoscaler.must_know(&slot.key, slot.effect?)).then(|| Undeclared {
             rule: want.rule.to_owned(),
             entry: slot.holding(value),

@@ -13,7 +13,7 @@ use crate::{
         slot::Slot,
         taint::Taint,
     },
-    nodes::wanted::{Reason, Wanted},
+    nodes::desired::{Desired, Reason},
 };
 
 pub(crate) struct Draft<'a> {
@@ -51,16 +51,16 @@ impl<'a> Draft<'a> {
 
     /// The record once the draft is applied, or `None` if it is unreadable. It lists only what the
     /// node will really have. At an update, what `old` had is being restored, not added.
-    pub fn record(&self, wanted: &'a Wanted, old: Option<&Node>) -> Option<Record<'a>> {
-        let mut next: Record<'a> = wanted.record?.clone();
-        let cleans_up = wanted.policy.cleans_up(wanted.stance);
+    pub fn record(&self, desired: &'a Desired, old: Option<&Node>) -> Option<Record<'a>> {
+        let mut next: Record<'a> = desired.record?.clone();
+        let cleans_up = desired.policy.cleans_up(desired.audit);
         next.entries
-            .retain(|slot, entry| match wanted.wants.get(slot) {
+            .retain(|slot, entry| match desired.wants.get(slot) {
                 Some(want) if want.value.is_some() => true,
-                None if !cleans_up || wanted.spared.contains(slot) => true,
+                None if !cleans_up || desired.spared.contains(slot) => true,
                 _ => self.get(slot) == Some(&entry.value),
             });
-        let gates = &wanted.policy.index.gate_taints;
+        let gates = &desired.policy.index.gate_taints;
         next.passed.retain(|slot| {
             !cleans_up
                 || slot
@@ -68,7 +68,7 @@ impl<'a> Draft<'a> {
                     .is_some_and(|effect| gates.contains(&(slot.key.to_string(), effect)))
         });
 
-        for (slot, want) in wanted
+        for (slot, want) in desired
             .wants
             .iter()
             .filter(|(slot, want)| self.get(slot) == want.value.as_deref())
@@ -121,7 +121,7 @@ impl<'a> Draft<'a> {
                     effect: change.effect?,
                 })
             });
-            let wanted: Vec<_> = self
+            let desired: Vec<_> = self
                 .node
                 .taints()
                 .iter()
@@ -129,7 +129,7 @@ impl<'a> Draft<'a> {
                 .cloned()
                 .chain(set)
                 .collect();
-            plan.taints(self.node.taints(), &wanted);
+            plan.taints(self.node.taints(), &desired);
             plan.changes = taints;
         }
         plan.entries(

@@ -12,8 +12,8 @@ use crate::{
         record::Record,
         slot::Slot,
     },
-    nodes::wanted::{Reason, Skipped, Want, Wanted},
-    policy::{Match, NodeRule, Policy, Stance},
+    nodes::desired::{Desired, Reason, Skipped, Want},
+    policy::{Audit, Match, NodeRule, Policy},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -113,13 +113,13 @@ pub struct Explanation {
 impl Policy {
     pub fn explain(&self, node: &Node, around: Surroundings) -> Explanation {
         let read = Record::read(node.record.as_deref());
-        let [real, enforced] = [Stance::AsWritten, Stance::Enforced].map(|stance| {
-            Wanted::of(
+        let [real, enforced] = [Audit::Honoured, Audit::Ignored].map(|audit| {
+            Desired::of(
                 self,
                 node,
                 read.as_ref().ok(),
                 Moment::Observed(around),
-                stance,
+                audit,
             )
         });
         let missing = enforced
@@ -168,7 +168,7 @@ impl Policy {
     }
 }
 
-fn origin(wanted: &Wanted, slot: &Slot, want: Option<&Want>, around: Surroundings) -> Origin {
+fn origin(desired: &Desired, slot: &Slot, want: Option<&Want>, around: Surroundings) -> Origin {
     let Some(want) = want else {
         return if key::is_system(&slot.key) {
             Origin::System
@@ -177,7 +177,7 @@ fn origin(wanted: &Wanted, slot: &Slot, want: Option<&Want>, around: Surrounding
         };
     };
     let rule = want.rule.to_owned();
-    match (want.reason, wanted.node.get(slot), want.value.as_deref()) {
+    match (want.reason, desired.node.get(slot), want.value.as_deref()) {
         (_, None, _) => Origin::Missing { rule },
         (Reason::Gate { .. }, _, None) => Origin::Gate {
             rule,
@@ -186,7 +186,7 @@ fn origin(wanted: &Wanted, slot: &Slot, want: Option<&Want>, around: Surrounding
         (Reason::Gate { gate, .. }, ..) => Origin::Gate {
             rule,
             waits_for: gate
-                .waits_for(wanted.node, around)
+                .waits_for(desired.node, around)
                 .iter()
                 .map(ToString::to_string)
                 .collect(),
@@ -199,13 +199,13 @@ fn origin(wanted: &Wanted, slot: &Slot, want: Option<&Want>, around: Surrounding
         },
         _ => Origin::Rule {
             rule,
-            recorded: wanted.recorded(slot).is_some(),
+            recorded: desired.recorded(slot).is_some(),
         },
     }
 }
 
-fn mismatch(wanted: &Wanted, rule: &NodeRule) -> Option<String> {
-    if !Match::admits(&rule.matches.names, &wanted.node.name) {
+fn mismatch(desired: &Desired, rule: &NodeRule) -> Option<String> {
+    if !Match::admits(&rule.matches.names, &desired.node.name) {
         let names: Vec<_> = rule.matches.names.iter().map(ToString::to_string).collect();
         return Some(format!("the name is not {}", names.join(" or ")));
     }
@@ -214,9 +214,12 @@ fn mismatch(wanted: &Wanted, rule: &NodeRule) -> Option<String> {
         .selector
         .0
         .iter()
-        .find(|part| !part.holds(wanted.read(part.key())))?;
+        .find(|part| !part.holds(desired.read(part.key())))?;
     Some(
-        match (wanted.read(part.key()), wanted.node.labels.get(part.key())) {
+        match (
+            desired.read(part.key()),
+            desired.node.labels.get(part.key()),
+        ) {
             (Some(value), _) => format!("it needs {part}, and the value is {value:?}"),
             (None, Some(_)) => {
                 format!("it needs {part}, and the policy no longer wants that label")

@@ -10,10 +10,10 @@ use crate::{
         taint::{Effect, Taint},
     },
     nodes::{
+        desired::{Desired, Reason, Skipped, Want},
         draft::Draft,
-        wanted::{Reason, Skipped, Want, Wanted},
     },
-    policy::{Policy, Stance},
+    policy::{Audit, Policy},
 };
 
 /// What a change can do to running pods.
@@ -87,17 +87,17 @@ impl Policy {
     pub fn plan_node(&self, node: &Node, around: Surroundings, scope: Scope) -> NodePlan {
         let read = Record::read(node.record.as_deref());
         let record = read.as_ref().ok();
-        let wanted = Wanted::of(
+        let desired = Desired::of(
             self,
             node,
             record,
             Moment::Observed(around),
-            Stance::AsWritten,
+            Audit::Honoured,
         );
         let mut draft = Draft::new(node);
         let mut impact = Impact::None;
         let mut disruptive = Vec::new();
-        for (slot, want) in wanted.due() {
+        for (slot, want) in desired.due() {
             let this = Impact::of(slot, node.get(slot), want);
             impact = impact.max(this);
             if this > Impact::Harmless {
@@ -111,14 +111,14 @@ impl Policy {
                 draft.set(slot, want.value.as_deref(), want.rule);
             }
         }
-        let next = draft.record(&wanted, None);
+        let next = draft.record(&desired, None);
         let plan = match &next {
             Some(next) if Some(next) != record => draft.plan_with(next.write().as_deref()),
             _ => draft.plan(),
         };
 
         let (mut gates, mut not_ours) = (Vec::new(), Vec::new());
-        for (slot, want) in &wanted.wants {
+        for (slot, want) in &desired.wants {
             let rule = || want.rule.to_owned();
             match (want.reason, want.value.as_deref()) {
                 (Reason::Gate { gate, .. }, Some(_)) => {
@@ -129,7 +129,7 @@ impl Policy {
                     });
                 }
                 (Reason::Present { adopt: false }, Some(value))
-                    if node.get(slot).is_some() && wanted.recorded(slot).is_none() =>
+                    if node.get(slot).is_some() && desired.recorded(slot).is_none() =>
                 {
                     not_ours.push(NotOurs {
                         rule: rule(),
@@ -147,28 +147,28 @@ impl Policy {
             },
             plan,
             disruptive,
-            audit: audited(&wanted, around),
+            audit: audited(&desired, around),
             gates,
-            skipped: wanted.skipped.clone(),
+            skipped: desired.skipped.clone(),
             not_ours,
             unreadable: read.as_ref().err().copied(),
         }
     }
 }
 
-fn audited(wanted: &Wanted, around: Surroundings) -> Vec<Change> {
-    if !wanted.policy.audits_nodes() {
+fn audited(desired: &Desired, around: Surroundings) -> Vec<Change> {
+    if !desired.policy.audits_nodes() {
         return Vec::new();
     }
-    let enforced = Wanted::of(
-        wanted.policy,
-        wanted.node,
-        wanted.record,
+    let enforced = Desired::of(
+        desired.policy,
+        desired.node,
+        desired.record,
         Moment::Observed(around),
-        Stance::Enforced,
+        Audit::Ignored,
     );
     let besides = enforced.due().filter(|(slot, want)| {
-        wanted
+        desired
             .wants
             .get(*slot)
             .is_none_or(|real| real.value != want.value)
@@ -176,7 +176,7 @@ fn audited(wanted: &Wanted, around: Surroundings) -> Vec<Change> {
     besides
         .filter_map(|(slot, want)| {
             slot.change(
-                wanted.node.get(slot),
+                desired.node.get(slot),
                 want.value.as_deref(),
                 Some(want.rule),
             )

@@ -11,10 +11,10 @@ use crate::{
         taint::Taint,
     },
     nodes::{
+        desired::{Desired, Reason},
         draft::Draft,
-        wanted::{Reason, Wanted},
     },
-    policy::{Policy, Stance},
+    policy::{Audit, Policy},
 };
 
 /// What becomes of the labels and taints that the record lists.
@@ -38,13 +38,13 @@ pub fn plan(
         Err(_) if recorded == Recorded::Keep => Record::default(),
         read => read?,
     };
-    let wanted = policy.map(|policy| {
-        Wanted::of(
+    let desired = policy.map(|policy| {
+        Desired::of(
             policy,
             node,
             Some(&record),
             Moment::Registering,
-            Stance::Enforced,
+            Audit::Ignored,
         )
     });
     let reported = reported.iter().filter(|gate| gate.node == node.name);
@@ -62,7 +62,7 @@ pub fn plan(
     for (slot, rule) in &reported {
         draft.set(slot, None, rule);
     }
-    for (slot, want) in wanted.iter().flat_map(|wanted| &wanted.wants) {
+    for (slot, want) in desired.iter().flat_map(|desired| &desired.wants) {
         if let Reason::Gate { .. } = want.reason {
             draft.set(slot, None, want.rule);
         }

@@ -38,9 +38,9 @@ pub fn is_paused(annotation: Option<&str>) -> bool {
 
 /// Whether audit mode and a pause count, or the question is what would happen without them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stance {
-    AsWritten,
-    Enforced,
+pub(crate) enum Audit {
+    Honoured,
+    Ignored,
 }
 
 #[derive(Clone, Debug)]
@@ -144,16 +144,16 @@ impl Policy {
         .at(self.places[at]))
     }
 
-    pub(crate) fn enforces(&self, mode: Mode, stance: Stance) -> bool {
-        stance == Stance::Enforced || (!self.paused && mode == Mode::Enforce)
+    pub(crate) fn enforces(&self, mode: Mode, audit: Audit) -> bool {
+        audit == Audit::Ignored || (!self.paused && mode == Mode::Enforce)
     }
 
-    pub(crate) fn cleans_up(&self, stance: Stance) -> bool {
-        self.enforces(self.mode, stance)
+    pub(crate) fn cleans_up(&self, audit: Audit) -> bool {
+        self.enforces(self.mode, audit)
     }
 
     /// Whether anything about nodes is in audit.
     pub(crate) fn audits_nodes(&self) -> bool {
-        !self.cleans_up(Stance::AsWritten) || !self.index.audited.is_empty()
+        !self.cleans_up(Audit::Honoured) || !self.index.audited.is_empty()
     }
 }

@@ -10,7 +10,7 @@ use crate::{
         object::{MAX_ANNOTATION_BYTES, Object},
         plan::{Change, Field, Plan},
     },
-    policy::{Edits, Match, Policy, SecretRule, Severity, Stance},
+    policy::{Audit, Edits, Match, Policy, SecretRule, Severity},
     secrets::{check, last_applied},
 };
 
@@ -79,7 +79,7 @@ impl SecretRule {
 
 impl Policy {
     pub fn plan_secret(&self, secret: &Object) -> SecretPlan {
-        let [labels, annotations] = self.secret_changes(secret, Stance::AsWritten);
+        let [labels, annotations] = self.secret_changes(secret, Audit::Honoured);
         let mut plan = Plan::default();
         plan.entries(
             &["metadata", "labels"],
@@ -95,9 +95,9 @@ impl Policy {
         if self
             .secrets
             .iter()
-            .any(|rule| !self.enforces(rule.mode, Stance::AsWritten))
+            .any(|rule| !self.enforces(rule.mode, Audit::Honoured))
         {
-            audit = self.secret_changes(secret, Stance::Enforced).concat();
+            audit = self.secret_changes(secret, Audit::Ignored).concat();
             audit.retain(|change| !plan.changes.contains(change));
         }
         // An annotation can hold the Secret's values.
@@ -114,7 +114,7 @@ impl Policy {
 
     /// Whether the rule still matches the Secret once its labels are as the policy wants them.
     pub(crate) fn keeps_under(&self, rule: &SecretRule, secret: &Object) -> bool {
-        let [labels, _] = self.secret_changes(secret, Stance::AsWritten);
+        let [labels, _] = self.secret_changes(secret, Audit::Honoured);
         rule.holds(secret, |key| {
             let change = labels.iter().find(|change| change.key == key);
             change.map_or_else(|| secret.label(key), |change| change.new.as_deref())
@@ -122,7 +122,7 @@ impl Policy {
     }
 
     /// The changes to the labels, and those to the annotations.
-    fn secret_changes(&self, secret: &Object, stance: Stance) -> [Vec<Change>; 2] {
+    fn secret_changes(&self, secret: &Object, audit: Audit) -> [Vec<Change>; 2] {
         let (mut labels, mut annotations) = (Wants::new(), Wants::new());
         let mut matched = Vec::new();
         for rule in &self.secrets {
@@ -131,7 +131,7 @@ impl Policy {
                     .get(key)
                     .map_or_else(|| secret.label(key), |(value, _)| *value)
             }) {
-                let enforced = self.enforces(rule.mode, stance);
+                let enforced = self.enforces(rule.mode, audit);
                 for (wants, edits) in [
                     (&mut labels, &rule.labels),
                     (&mut annotations, &rule.annotations),
@@ -236,7 +236,7 @@ impl Policy {
                     rule: rule.name.clone(),
                     problem: problem.clone(),
                     deny: severity == Severity::Deny,
-                    audit: !self.enforces(rule.mode, Stance::AsWritten),
+                    audit: !self.enforces(rule.mode, Audit::Honoured),
                 }));
             };
             if rule.trailing_newline != Severity::Allow {

@@ -114,7 +114,7 @@ impl Installation {
             _slot: slot,
         };
         if let Some(policy) = &setup.policy {
-            this.store_policy(policy).ok();
+            this.store_policy(policy).succeeds();
         }
         if setup.replicas > 0 {
             let identity = this.server_identity();
@@ -255,7 +255,7 @@ impl Installation {
     /// Stores the policy, and waits until every running replica has it in force.
     #[track_caller]
     pub fn set_policy(&self, text: &str) {
-        self.store_policy(text).ok();
+        self.store_policy(text).succeeds();
         self.wait_for_policy(text);
     }
 
@@ -271,7 +271,7 @@ impl Installation {
     pub fn set_paused(&self, paused: bool) {
         let patch =
             json!({"metadata": {"annotations": {"nodestamp.io/paused": paused.then_some("true")}}});
-        self.admin().merge_patch(POLICY_PATH, &patch).ok();
+        self.admin().merge_patch(POLICY_PATH, &patch).succeeds();
         for replica in self.running_replicas() {
             crate::eventually_eq(
                 || replica.metric("nodestamp_paused", &[]),

@@ -119,11 +119,11 @@ fn empty(admin: &Api) {
                 .delete(&format!(
                     "{group}/namespaces/{namespace}/{kind}?gracePeriodSeconds=0"
                 ))
-                .ok();
+                .succeeds();
         }
     }
-    admin.delete(paths::NODES).ok();
-    admin.delete(&paths::leases(NAMESPACE)).ok();
+    admin.delete(paths::NODES).succeeds();
+    admin.delete(&paths::leases(NAMESPACE)).succeeds();
     for name in ["nodestamp-policy", "nodestamp-status"] {
         admin.delete(&paths::configmap(NAMESPACE, name));
     }

@@ -28,9 +28,11 @@ impl Release {
         };
         // No kubelet would run the Deployment's pods, and they would be in the way of tests that count pods.
         let base_values = json!({"replicas": 0, "webhook": webhook});
-        helm_upgrade(admin, &base_values, &setup.values).ok();
+        helm_upgrade(admin, &base_values, &setup.values).succeeds();
         let forwarder = by_url.unwrap_or_else(|| {
-            let service = admin.get(&paths::service(NAMESPACE, "nodestamp")).ok();
+            let service = admin
+                .get(&paths::service(NAMESPACE, "nodestamp"))
+                .succeeds();
             let ip: Ipv4Addr =
                 serde_json::from_value(service["spec"]["clusterIP"].clone()).expect("a cluster IP");
             Forwarder::start((ip, port.number()).into())
@@ -85,7 +87,7 @@ pub fn uninstall(admin: &Api) {
             NAMESPACE,
             "--ignore-not-found",
         ])
-        .ok();
+        .succeeds();
 }
 
 /// The API server compiles new admission policies about once a second.
@@ -93,14 +95,14 @@ fn wait_for_record_guard(admin: &Api) {
     let name = "record-guard-probe";
     admin
         .create(paths::NODES, &json!({"metadata": {"name": name}}))
-        .ok();
+        .succeeds();
     let edit = json!({"metadata": {"annotations": {RECORD: "edited"}}});
     eventually("the record guard is in force", || {
         let response =
             admin.merge_patch(&format!("{}?dryRun=All", paths::node_status(name)), &edit);
         response.text.contains("ValidatingAdmissionPolicy")
     });
-    admin.delete(&paths::node(name)).ok();
+    admin.delete(&paths::node(name)).succeeds();
 }
 
 /// Differs once a test has changed what the chart installed.
@@ -139,7 +141,9 @@ pub fn fingerprint(admin: &Api) -> Vec<Value> {
 /// The built server with the Deployment's arguments and environment, less its listen addresses.
 /// A flag in `extra` replaces the Deployment's of the same name.
 pub fn server_command(admin: &Api, extra: &[String]) -> Command {
-    let deployment = admin.get(&paths::deployment(NAMESPACE, "nodestamp")).ok();
+    let deployment = admin
+        .get(&paths::deployment(NAMESPACE, "nodestamp"))
+        .succeeds();
     let container = &deployment["spec"]["template"]["spec"]["containers"][0];
     let items = |field: &str| container[field].as_array().into_iter().flatten();
     let flag = |argument: &str| argument.split('=').next().unwrap_or_default().to_owned();

@@ -252,7 +252,7 @@ mod tests {
         Run::new("sh")
             .args([bin.join("tool")])
             .output()
-            .ok()
+            .succeeds()
             .stdout_has("it runs");
         assert_eq!(
             fs::metadata(bin.join("tool")).unwrap().permissions().mode() & 0o111,
@@ -270,7 +270,7 @@ mod tests {
             .current_dir(top.parent().unwrap())
             .args(["-czf", "-"])
             .args(top.file_name());
-        let archive = tar.output().ok().raw_stdout;
+        let archive = tar.output().succeeds().raw_stdout;
         let checksums = format!(
             "{}  other.tar.gz\n{}  tool.tar.gz\n",
             sha256(b"other"),

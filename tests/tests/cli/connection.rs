@@ -110,7 +110,7 @@ fn impersonation_takes_a_user_and_groups() {
         admin(),
         &format!("label node {name} a=1 --as dave --as-group x --as-group system:masters"),
     )
-    .ok();
+    .succeeds();
     assert_eq!(admin().label(&name, "a").unwrap(), "1");
 }
 
@@ -126,7 +126,9 @@ fn several_kubeconfig_files_merge_and_a_missing_one_is_skipped() {
     let blank = scratch_file("blank", "current-context: \"\"\n");
     let list = format!("/no/such/file:{blank}:{contexts}:{}", admin().kubeconfig());
     let run = |line: &str| command(admin(), line).env("KUBECONFIG", &list).output();
-    run("label cm c a=1").ok().stdout_has("configmap/c changed");
+    run("label cm c a=1")
+        .succeeds()
+        .stdout_has("configmap/c changed");
     run("label cm c a=1 --context test")
         .exits(1)
         .stderr_has("not found in the namespace default");
@@ -173,13 +175,13 @@ fn requests_go_through_a_proxy() {
         admin(),
         &format!("label node {name} a=1 --kubeconfig {config}"),
     )
-    .ok();
+    .succeeds();
     assert_ne!(tunnels.swap(0, Ordering::SeqCst), 0);
     // As with kubectl, the variable does not apply to loopback.
     command(admin(), &format!("label node {name} a=2"))
         .env("HTTPS_PROXY", &url)
         .output()
-        .ok();
+        .succeeds();
     assert_eq!(tunnels.load(Ordering::SeqCst), 0);
 }
 
@@ -188,7 +190,7 @@ fn an_untrusted_certificate_is_refused_unless_checking_is_off() {
     let other = scratch_file("ca.crt", nodestamp_tests::pki::Ca::generate().pem());
     let line = format!("label node ghost a=1 --ignore-not-found --certificate-authority {other}");
     assert_one_line(run(admin(), &line), "invalid peer certificate");
-    run(admin(), &format!("{line} --insecure-skip-tls-verify")).ok();
+    run(admin(), &format!("{line} --insecure-skip-tls-verify")).succeeds();
 }
 
 #[test]
@@ -229,6 +231,6 @@ fn kubectl_runs_it_as_a_plugin() {
     kubectl
         .args(["nodestamp", "taint", &name, "a:NoSchedule"])
         .output()
-        .ok();
+        .succeeds();
     assert_eq!(admin().taints(&name), ["a:NoSchedule"]);
 }

@@ -14,7 +14,7 @@ pub fn occupied_node() -> (String, Space) {
     let (name, space) = (node(&[], &[]), Space::new());
     admin()
         .create(&paths::pods(&space.0), &fixtures::pod("web", &name))
-        .ok();
+        .succeeds();
     (name, space)
 }
 
@@ -85,7 +85,7 @@ fn a_taint_evicts_exactly_the_pods_that_the_preview_named() {
         let mut pod = fixtures::pod(pod_name, "");
         pod["spec"]["tolerations"] = tolerations.clone();
         pod["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": name});
-        admin.create(&paths::pods(&namespace), &pod).ok();
+        admin.create(&paths::pods(&namespace), &pod).succeeds();
     }
     let pods = || admin.list(&paths::pods(&namespace));
     eventually("the pods are scheduled", || {
@@ -109,7 +109,7 @@ fn a_taint_evicts_exactly_the_pods_that_the_preview_named() {
 
     let taint = format!("taint {name} repair=disk:NoExecute");
     let preview = run(admin, &format!("{taint} --dry-run -o json"))
-        .ok()
+        .succeeds()
         .json();
     let preview = preview["items"][0]["evictions"].as_array().unwrap();
     for (pod_name, _, after) in &table {
@@ -126,7 +126,7 @@ fn a_taint_evicts_exactly_the_pods_that_the_preview_named() {
         .stderr_has("--max-evictions is 7");
     assert!(admin.taints(name).is_empty() && evicted().is_empty());
 
-    run(admin, &format!("{taint} --max-evictions 8")).ok();
+    run(admin, &format!("{taint} --max-evictions 8")).succeeds();
     let named: BTreeSet<String> = preview
         .iter()
         .map(|entry| entry["name"].as_str().unwrap().to_owned())
@@ -138,7 +138,7 @@ fn a_taint_evicts_exactly_the_pods_that_the_preview_named() {
         admin,
         &format!("taint {name} repair=fan:NoExecute --yes -o json"),
     )
-    .ok()
+    .succeeds()
     .json();
     let names: Vec<_> = report["items"][0]["evictions"]
         .as_array()
@@ -155,14 +155,14 @@ fn the_preview_names_orphans_and_broken_budgets() {
     let (name, space) = occupied_node();
     let mut owned = fixtures::pod("owned", &name);
     owned["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "r", "uid": "1", "controller": true}]);
-    admin().create(&paths::pods(&space.0), &owned).ok();
+    admin().create(&paths::pods(&space.0), &owned).succeeds();
     fixtures::set_pod_ready(admin(), &space.0, "owned", true);
     let budget = json!({"metadata": {"name": "guard"}, "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "owned"}}}});
     admin()
         .create(&paths::poddisruptionbudgets(&space.0), &budget)
-        .ok();
+        .succeeds();
     run(admin(), &format!("taint {name} a:NoExecute --dry-run"))
-        .ok()
+        .succeeds()
         .stdout_has(&format!(
             "! evicts pod {}/owned at once; breaks the budget guard\n",
             space.0
@@ -179,7 +179,7 @@ fn a_refusal_comes_before_any_write_to_any_node() {
     let space = Space::new();
     admin()
         .create(&paths::pods(&space.0), &fixtures::pod("web", &nodes[32]))
-        .ok();
+        .succeeds();
     let output = run(admin(), &format!("taint -l {selector} a:NoExecute -o json"));
     let report = output
         .exits(1)
@@ -203,7 +203,7 @@ fn a_users_own_patch_needs_the_same_consent() {
         .patch(&format!("node {name}"), patch)
         .exits(1)
         .stderr_has("this evicts 1 pod");
-    space.patch(&format!("node {name} --yes"), patch).ok();
+    space.patch(&format!("node {name} --yes"), patch).succeeds();
     assert_eq!(admin().taints(&name), ["a:NoExecute"]);
 }
 
@@ -218,7 +218,7 @@ fn without_the_right_to_list_pods_only_yes_will_do() {
             .stderr_has("cannot list pods");
     }
     assert!(admin().taints(&name).is_empty());
-    run(&user, &format!("taint {name} a:NoExecute --yes")).ok();
+    run(&user, &format!("taint {name} a:NoExecute --yes")).succeeds();
 }
 
 #[test]
@@ -228,7 +228,7 @@ fn a_retry_never_adds_an_eviction_that_was_not_previewed() {
     let proxy = at_first("PATCH", move |_| {
         admin()
             .merge_patch(&path, &json!({"spec": {"taints": null}}))
-            .ok();
+            .succeeds();
         Action::Pass
     });
     run(

@@ -20,11 +20,11 @@ fn a_patch_whose_index_has_gone_stale_is_planned_again() {
         let taints = json!([{"key": "b", "effect": "NoSchedule"}]);
         admin()
             .merge_patch(&path, &json!({"spec": {"taints": taints}}))
-            .ok();
+            .succeeds();
         Action::Pass
     });
     run(proxy.api(), &format!("taint {name} b-"))
-        .ok()
+        .succeeds()
         .stdout_has("- taint b:NoSchedule");
     assert!(admin().taints(&name).is_empty());
 }
@@ -36,11 +36,11 @@ fn a_node_that_leaves_the_selector_meanwhile_is_left_alone() {
     let proxy = at_first("PATCH", move |_| {
         admin()
             .merge_patch(&path, &json!({"metadata": {"labels": {"pool": null}}}))
-            .ok();
+            .succeeds();
         Action::Pass
     });
     run(proxy.api(), &format!("taint -l {selector} a:NoSchedule"))
-        .ok()
+        .succeeds()
         .stdout_has("unchanged");
     assert!(admin().taints(&nodes[0]).is_empty());
 }
@@ -71,7 +71,10 @@ fn a_write_that_is_lost_either_way_ends_as_one_change() {
             .args([APPEND])
             .output()
             .exits(3);
-        assert_eq!(admin().get(&path).ok()["spec"]["parts"], json!(["ours"]));
+        assert_eq!(
+            admin().get(&path).succeeds()["spec"]["parts"],
+            json!(["ours"])
+        );
 
         for (method, line) in [
             ("POST", "secret apply s --from-literal a=1"),
@@ -100,7 +103,7 @@ fn a_users_patch_is_not_sent_again_when_its_fate_cannot_be_told() {
         if request.path == emptied && reads.fetch_add(1, Ordering::SeqCst) == 1 {
             admin()
                 .merge_patch(&emptied, &json!({"spec": {"parts": []}}))
-                .ok();
+                .succeeds();
         }
         Action::Pass
     });
@@ -110,7 +113,7 @@ fn a_users_patch_is_not_sent_again_when_its_fate_cannot_be_told() {
         .output();
     output.exits(1).stderr_has("may or may not have been made");
     assert_eq!(proxy.writes().len(), 1);
-    assert_eq!(admin().get(&path).ok()["spec"]["parts"], json!([]));
+    assert_eq!(admin().get(&path).succeeds()["spec"]["parts"], json!([]));
 }
 
 #[test]
@@ -134,14 +137,14 @@ fn a_secret_created_again_after_a_lost_delete_is_left_alone() {
     space.create_secret(&fixtures::secret("s", &[("a", "old")]));
     let controller = space.clone();
     let proxy = at_first("DELETE", move |request| {
-        admin().delete(&request.path).ok();
+        admin().delete(&request.path).succeeds();
         controller.create_secret(&fixtures::secret("s", &[("a", "new")]));
         Action::DropRequest
     });
     space
         .command(proxy.api(), "secret delete s")
         .output()
-        .ok()
+        .succeeds()
         .stdout_has("secret/s deleted");
     assert_eq!(space.data("s"), ["a=new"]);
 }
@@ -160,7 +163,7 @@ fn a_429_is_waited_out() {
             Action::Pass
         }
     });
-    run(proxy.api(), &format!("taint {name} a:NoSchedule")).ok();
+    run(proxy.api(), &format!("taint {name} a:NoSchedule")).succeeds();
     let arrivals = arrivals.lock().unwrap();
     assert!(arrivals[1] - arrivals[0] >= Duration::from_secs(1));
     assert_eq!(admin().taints(&name), ["a:NoSchedule"]);

@@ -11,17 +11,17 @@ fn labels_are_added_changed_removed_and_listed() {
     let path = space.config_map("c", &[("old", "1"), ("tier", "back")]);
     let output = space
         .run("label cm c tier=front example.com/a= old- absent-")
-        .ok();
+        .succeeds();
     assert_eq!(
         output.stdout,
         "configmap/c changed\n  + label example.com/a=\n  ~ label tier=front (was \"back\")\n  - label old=1\n"
     );
     assert_eq!(
-        admin().get(&path).ok()["metadata"]["labels"],
+        admin().get(&path).succeeds()["metadata"]["labels"],
         json!({"example.com/a": "", "tier": "front"})
     );
     assert_eq!(
-        space.run("label configmap/c --list").ok().stdout,
+        space.run("label configmap/c --list").succeeds().stdout,
         "configmap/c\n  example.com/a=\n  tier=front\n"
     );
 }
@@ -29,7 +29,7 @@ fn labels_are_added_changed_removed_and_listed() {
 #[test]
 fn replacing_a_nodes_labels_spares_the_systems() {
     let name = node(&[("a", "1"), ("app.kubernetes.io/name", "mine")], &[]);
-    run(admin(), &format!("label node {name} b=2 --replace")).ok();
+    run(admin(), &format!("label node {name} b=2 --replace")).succeeds();
     let has = |key| admin().label(&name, key).is_some();
     assert!(has("b") && has("kubernetes.io/hostname"));
     assert!(!has("a") && !has("app.kubernetes.io/name"));
@@ -45,12 +45,12 @@ fn a_selector_stays_in_its_namespace_unless_told_otherwise() {
     let labelled = || {
         paths
             .each_ref()
-            .map(|path| admin().get(path).ok()["metadata"]["labels"]["a"] == "1")
+            .map(|path| admin().get(path).succeeds()["metadata"]["labels"]["a"] == "1")
     };
-    here.run(&format!("label cm -l app={app} a=1")).ok();
+    here.run(&format!("label cm -l app={app} a=1")).succeeds();
     assert_eq!(labelled(), [true, false]);
     here.run(&format!("label cm -A -l app={app} a=1"))
-        .ok()
+        .succeeds()
         .stdout_has(&format!("configmap/c -n {} unchanged", here.0))
         .stdout_has(&format!("configmap/c -n {} changed", there.0));
     assert_eq!(labelled(), [true, true]);
@@ -66,7 +66,7 @@ fn a_long_list_is_read_in_pages() {
     let output = space
         .command(proxy.api(), "label cm --all a=1 --dry-run=client")
         .output();
-    output.ok().stdout_has("501 changed");
+    output.succeeds().stdout_has("501 changed");
     assert_eq!(proxy.requests().len(), 2);
 }
 
@@ -79,7 +79,7 @@ fn a_custom_resource_is_found_by_any_name_although_another_group_is_broken() {
     let broken = json!({"metadata": {"name": "v1.broken.example.com"}, "spec": spec});
     admin()
         .create("/apis/apiregistration.k8s.io/v1/apiservices", &broken)
-        .ok();
+        .succeeds();
     eventually("discovery reports the broken group", || {
         space
             .run("label unheard-of x a=1")
@@ -99,10 +99,10 @@ fn a_custom_resource_is_found_by_any_name_although_another_group_is_broken() {
     {
         space
             .run(&format!("label {name} w n={n}"))
-            .ok()
+            .succeeds()
             .stdout_has("widget.example.com/w changed");
         assert_eq!(
-            admin().get(&path).ok()["metadata"]["labels"]["n"],
+            admin().get(&path).succeeds()["metadata"]["labels"]["n"],
             n.to_string()
         );
     }
@@ -126,7 +126,7 @@ fn a_name_that_two_groups_share_is_not_guessed_at() {
 fn built_in_kinds_need_no_discovery_and_agree_with_the_server() {
     let proxy = watched();
     let mut known = 0;
-    let groups = admin().get("/apis").ok();
+    let groups = admin().get("/apis").succeeds();
     let preferred = groups["groups"]
         .as_array()
         .unwrap()
@@ -139,7 +139,10 @@ fn built_in_kinds_need_no_discovery_and_agree_with_the_server() {
         let group = root
             .strip_prefix("/apis/")
             .map_or("", |rest| rest.split('/').next().unwrap());
-        for resource in admin().get(&root).ok()["resources"].as_array().unwrap() {
+        for resource in admin().get(&root).succeeds()["resources"]
+            .as_array()
+            .unwrap()
+        {
             let plural = resource["name"].as_str().unwrap();
             if plural.contains('/')
                 || !resource["verbs"]
@@ -158,7 +161,7 @@ fn built_in_kinds_need_no_discovery_and_agree_with_the_server() {
                 proxy.api(),
                 &format!("label {name}.{group} ghost -n here a=1 --ignore-not-found"),
             )
-            .ok();
+            .succeeds();
             let requests = proxy.requests();
             let scope = if resource["namespaced"] == true {
                 "/namespaces/here"
@@ -184,10 +187,10 @@ fn a_name_with_characters_special_to_urls_stays_a_name() {
     let roles = "/apis/rbac.authorization.k8s.io/v1/clusterroles";
     admin()
         .create(roles, &json!({"metadata": {"name": name}}))
-        .ok();
+        .succeeds();
     let report = admin()
         .nodestamp(&["label", "clusterrole", &name, "a=1", "-o", "json"])
-        .ok()
+        .succeeds()
         .json();
     let metadata = &report["items"][0]["object"]["metadata"];
     assert_eq!(

@@ -17,7 +17,7 @@ fn the_json_report_keeps_its_shape() {
             &paths::node(&name),
             &json!({"spec": {"taints": [fixtures::taint("a=1:NoSchedule")]}}),
         )
-        .ok();
+        .succeeds();
     space.config_map("c", &[]);
     let reports = [
         space
@@ -25,15 +25,17 @@ fn the_json_report_keeps_its_shape() {
                 "taint {name} ghost a=2:NoSchedule b:NoExecute --dry-run -o json"
             ))
             .exits(1),
-        space.run("secret apply s --from-literal a=1 -o json").ok(),
-        space.run("secret list -o json").ok(),
+        space
+            .run("secret apply s --from-literal a=1 -o json")
+            .succeeds(),
+        space.run("secret list -o json").succeeds(),
         space
             .patch(
                 "cm c --wait -o json",
                 "{op: replace, path: /data/a, value: '2'}",
             )
-            .ok(),
-        space.run("label cm c --list -o json").ok(),
+            .succeeds(),
+        space.run("label cm c --list -o json").succeeds(),
         space.run("label cm c a=1 a=2 -o json").exits(2),
     ];
     let steady = |output: &nodestamp_tests::Output| {
@@ -66,7 +68,7 @@ fn yaml_names_and_patches_say_the_same() {
             admin(),
             &format!("label node {name} a=no --dry-run -o {format}"),
         )
-        .ok()
+        .succeeds()
         .stdout
     };
     let from_yaml: Value = serde_saphyr::from_str(&print("yaml")).unwrap();
@@ -88,7 +90,7 @@ fn control_characters_from_an_object_or_the_server_are_escaped() {
     let path = space.config_map("c", &[]);
     admin()
         .merge_patch(&path, &json!({"data": {"a": HOSTILE}}))
-        .ok();
+        .succeeds();
     space.create_secret(&fixtures::secret("s", &[("a", HOSTILE)]));
     let proxy = Proxy::start(admin(), |_| {
         Action::Answer(403, json!({"message": HOSTILE}))
@@ -100,10 +102,10 @@ fn control_characters_from_an_object_or_the_server_are_escaped() {
                     &format!("cm c --dry-run -o {format}"),
                     "{op: remove, path: /data/a}",
                 )
-                .ok(),
+                .succeeds(),
             space
                 .run(&format!("secret list --show-values -o {format}"))
-                .ok(),
+                .succeeds(),
             space
                 .command(proxy.api(), &format!("label cm c a=1 -o {format}"))
                 .output()
@@ -117,7 +119,7 @@ fn control_characters_from_an_object_or_the_server_are_escaped() {
             );
         }
     }
-    let document = space.run("label cm c --list -o json").ok().json();
+    let document = space.run("label cm c --list -o json").succeeds().json();
     assert_eq!(document["items"][0]["object"]["data"]["a"], HOSTILE);
 }
 
@@ -150,7 +152,7 @@ fn a_closed_pipe_is_quiet_and_the_work_is_finished() {
 #[test]
 fn verbose_logs_each_request_on_stderr() {
     let name = node(&[], &[]);
-    let output = run(admin(), &format!("taint {name} a:NoSchedule -vv -v=6")).ok();
+    let output = run(admin(), &format!("taint {name} a:NoSchedule -vv -v=6")).succeeds();
     let url = format!("{}{}", admin().url(), paths::node(&name));
     output
         .stderr_has(&format!("GET {url} 200 OK in "))

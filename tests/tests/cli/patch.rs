@@ -11,19 +11,19 @@ fn a_patch_shows_what_was_stored_and_a_repeat_changes_nothing() {
     let space = Space::new();
     let path = space.deployment();
     let operations = "- {op: test, path: /spec/paused, value: null}\n- {op: replace, path: /spec/replicas, value: 3}";
-    let dry = space.patch("deploy web --dry-run", operations).ok();
+    let dry = space.patch("deploy web --dry-run", operations).succeeds();
     assert_eq!(
         dry.stdout,
         "deployment.apps/web changed (dry run)\n  ~ /spec/replicas: 1 -> 3\n"
     );
-    let real = space.patch("deploy web", operations).ok();
+    let real = space.patch("deploy web", operations).succeeds();
     assert_eq!(
         real.stdout,
         "deployment.apps/web changed\n  ~ /spec/replicas: 1 -> 3\n"
     );
-    assert_eq!(admin().get(&path).ok()["spec"]["replicas"], 3);
+    assert_eq!(admin().get(&path).succeeds()["spec"]["replicas"], 3);
     assert_eq!(
-        space.patch("deploy web", operations).ok().stdout,
+        space.patch("deploy web", operations).succeeds().stdout,
         "deployment.apps/web unchanged\n"
     );
 }
@@ -106,7 +106,7 @@ fn a_patch_that_the_server_would_ignore_fails_and_names_the_cause() {
             .exits(1)
             .stderr_has(cause);
     }
-    assert_eq!(admin().get(&path).ok()["metadata"]["generation"], 1);
+    assert_eq!(admin().get(&path).succeeds()["metadata"]["generation"], 1);
 }
 
 #[test]
@@ -129,14 +129,14 @@ fn subresources_are_patched_by_name_and_by_selector() {
             "deploy --all --subresource scale",
             "{op: replace, path: /spec/replicas, value: 2}",
         )
-        .ok();
+        .succeeds();
     space
         .patch(
             "deploy/web --subresource status",
             "{op: add, path: /status/replicas, value: 5}",
         )
-        .ok();
-    let stored = admin().get(&path).ok();
+        .succeeds();
+    let stored = admin().get(&path).succeeds();
     assert_eq!(
         (&stored["spec"]["replicas"], &stored["status"]["replicas"]),
         (&json!(2), &json!(5))
@@ -163,14 +163,16 @@ fn what_someone_else_changes_meanwhile_is_not_reported_as_the_patchs_work() {
     ] {
         let path = space.config_map(name, &[]);
         let proxy = at_first("PATCH", move |_| {
-            admin().merge_patch(&path, &json!({"data": theirs})).ok();
+            admin()
+                .merge_patch(&path, &json!({"data": theirs}))
+                .succeeds();
             Action::Pass
         });
         let command = space.command(proxy.api(), &format!("patch cm {name} -p"));
         let output = command
             .args(["{op: replace, path: /data/a, value: '2'}"])
             .output()
-            .ok();
+            .succeeds();
         assert_eq!(output.stdout, format!("configmap/{name} {expected}"));
     }
 }
@@ -188,7 +190,7 @@ fn a_patch_file_reads_alike_however_it_was_saved() {
             .stdin(content)
             .output();
         assert_eq!(
-            output.ok().json()["items"][0]["object"]["data"],
+            output.succeeds().json()["items"][0]["object"]["data"],
             json!({"b": "é\n"})
         );
     }
@@ -211,13 +213,13 @@ fn a_patch_works_up_to_its_limits_and_is_refused_past_them() {
     patch(operations(MAX_OPERATIONS + 1))
         .exits(2)
         .stderr_has("the limit is 9999");
-    patch(operations(MAX_OPERATIONS)).ok();
-    assert_eq!(admin().get(&path).ok()["data"]["n"], "9999");
+    patch(operations(MAX_OPERATIONS)).succeeds();
+    assert_eq!(admin().get(&path).succeeds()["data"]["n"], "9999");
 
     let padded = |size: usize| operations(1) + &" ".repeat(size - operations(1).len());
     patch(padded(MAX_BYTES + 1))
         .exits(2)
         .stderr_has("larger than the limit of 3145728 bytes");
-    patch(padded(MAX_BYTES)).ok();
-    assert_eq!(admin().get(&path).ok()["data"]["n"], "1");
+    patch(padded(MAX_BYTES)).succeeds();
+    assert_eq!(admin().get(&path).succeeds()["data"]["n"], "1");
 }

@@ -22,7 +22,7 @@ fn apply_creates_then_patches_only_what_differs() {
         space
             .command(proxy.api(), &format!("secret apply s {flags}"))
             .output()
-            .ok()
+            .succeeds()
             .stdout
     };
     let both = "--from-literal a=1 --from-literal b=2";
@@ -44,10 +44,10 @@ fn replacing_the_data_keeps_labels_and_annotations() {
     let space = Space::new();
     space
         .run("secret apply s --from-literal a=1 --label team=shop --annotation note=x=y")
-        .ok();
+        .succeeds();
     space
         .run("secret apply s --from-literal b=2 --replace")
-        .ok();
+        .succeeds();
     assert_eq!(space.data("s"), ["b=2"]);
     let metadata = &space.secret("s")["metadata"];
     assert_eq!(
@@ -69,7 +69,7 @@ fn the_copy_that_kubectl_apply_left_is_blanked() {
             "-f",
             &scratch_file("s.json", manifest.to_string()),
         ])
-        .ok();
+        .succeeds();
     let copy = || {
         serde_json::from_str::<Value>(
             space.secret("s")["metadata"]["annotations"][ANNOTATION]
@@ -81,7 +81,7 @@ fn the_copy_that_kubectl_apply_left_is_blanked() {
     assert_eq!(copy()["stringData"], json!({"a": "first-value"}));
     space
         .run("secret apply s --from-literal a=second-value")
-        .ok();
+        .succeeds();
     assert_eq!(copy()["stringData"], json!({"a": ""}));
     assert_eq!(space.data("s"), ["a=second-value"]);
 }
@@ -98,15 +98,17 @@ fn force_recreates_only_where_an_update_cannot_work() {
         .stderr_has("it is immutable\nhint: --force");
     space
         .run("secret apply s --from-literal a=1 --label x=y --force")
-        .ok()
+        .succeeds()
         .stdout_has("secret/s changed");
     space
         .run("secret apply s --from-literal a=9 --force --dry-run")
-        .ok()
+        .succeeds()
         .stdout_has("re-created (dry run)");
     assert_eq!(uid(), first);
 
-    let output = space.run("secret apply s --from-literal a=9 --force").ok();
+    let output = space
+        .run("secret apply s --from-literal a=9 --force")
+        .succeeds();
     assert_eq!(output.stdout, "secret/s re-created\n  ~ data a\n");
     assert_eq!(space.data("s"), ["a=9", "b=2"]);
     space
@@ -115,7 +117,7 @@ fn force_recreates_only_where_an_update_cannot_work() {
         .stderr_has("its type is Opaque");
     space
         .run("secret apply s --type example.com/kind --force")
-        .ok();
+        .succeeds();
     let secret = space.secret("s");
     assert_eq!(
         (&secret["type"], &secret["immutable"]),
@@ -169,10 +171,13 @@ fn list_shows_types_keys_and_sizes_and_values_only_on_request() {
     let space = Space::new();
     space.create_secret(&fixtures::secret("s", &[("user", "shop"), ("pin", "7")]));
     assert_eq!(
-        space.run("secret list").ok().stdout,
+        space.run("secret list").succeeds().stdout,
         "secret/s (Opaque)\n  pin: 1 byte\n  user: 4 bytes\n"
     );
-    let document = space.run("secret list s --show-values -o json").ok().json();
+    let document = space
+        .run("secret list s --show-values -o json")
+        .succeeds()
+        .json();
     assert_eq!(
         document["items"][0]["keys"][1],
         json!({"key": "user", "bytes": 4, "value": "shop"})
@@ -193,7 +198,7 @@ fn deleting_twice_is_no_error() {
     space.create_secret(&fixtures::secret("s", &[]));
     space
         .run("secret delete s --dry-run")
-        .ok()
+        .succeeds()
         .stdout_has("secret/s deleted (dry run)");
     space
         .run("secret delete s --exit-code")
@@ -202,6 +207,6 @@ fn deleting_twice_is_no_error() {
     admin().get(&paths::secret(&space.0, "s")).refused(404);
     space
         .run("secret delete s --exit-code")
-        .ok()
+        .succeeds()
         .stdout_has("secret/s unchanged");
 }

@@ -188,7 +188,7 @@ fn a_servers_warning_is_shown_without_the_value_in_it() {
     space.judge_secrets("Warn", "'weak: ' + string(object.data.bad) + (has(object.data.a) ? ', ' + string(object.data.a) : '')");
     let output = space
         .run(&format!("secret apply s --from-literal bad={NEW}"))
-        .ok();
+        .succeeds();
     assert_no_canary(
         &output
             .stderr_has("warning: ")
@@ -200,8 +200,11 @@ fn a_servers_warning_is_shown_without_the_value_in_it() {
 fn the_canary_does_show_where_it_is_asked_for() {
     let space = Space::new();
     store_canary(&space, "s", false);
-    assert_eq!(space.run("secret get s a").ok().stdout, OLD);
-    space.run("secret list --show-values").ok().stdout_has(OLD);
+    assert_eq!(space.run("secret get s a").succeeds().stdout, OLD);
+    space
+        .run("secret list --show-values")
+        .succeeds()
+        .stdout_has(OLD);
     let by_kubectl = admin().kubectl(&[
         "patch",
         "secret",

@@ -33,11 +33,14 @@ fn bytes_go_in_and_come_out_exactly() {
         .env("VARIABLE", "a $b")
         .stdin(bytes.clone())
         .output()
-        .ok();
+        .succeeds();
     for (key, expected) in [("blob.bin", &bytes[..]), ("piped", &bytes), ("v", b"a $b")] {
         assert_eq!(fixtures::decoded(&space.secret("s")["data"][key]), expected);
         assert_eq!(
-            space.run(&format!("secret get s {key}")).ok().raw_stdout,
+            space
+                .run(&format!("secret get s {key}"))
+                .succeeds()
+                .raw_stdout,
             expected
         );
     }
@@ -54,7 +57,7 @@ fn a_folder_is_read_through_symlinks_and_what_is_skipped_is_named() {
     fs::write(folder.join("two words"), "3").unwrap();
     space
         .run(&format!("secret apply s --from-file {}", folder.display()))
-        .ok()
+        .succeeds()
         .stderr_has("..data: it is a folder")
         .stderr_has("dangling: it is a broken link")
         .stderr_has("two words: its name is not a valid key")
@@ -69,7 +72,7 @@ fn an_env_file_is_read_as_dotenv_does_however_it_was_saved() {
     let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
     let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for content in [clean.as_bytes(), windows.as_bytes(), &utf16] {
-        apply_env(&space, content, "").ok();
+        apply_env(&space, content, "").succeeds();
         assert_eq!(
             space.data("s"),
             [
@@ -87,11 +90,16 @@ fn quotes_and_comments_are_dropped_with_a_warning_unless_kubectls_reading_is_ask
     let space = Space::new();
     let content = "A=\"x\"\nB=x # note\n";
     apply_env(&space, content, "")
-        .ok()
+        .succeeds()
         .stderr_has("the quotes are not part of the value of A")
         .stderr_has("the comment is not part of the value of B");
     assert_eq!(space.data("s"), ["A=x", "B=x"]);
-    assert_eq!(apply_env(&space, content, "--literal-env").ok().stderr, "");
+    assert_eq!(
+        apply_env(&space, content, "--literal-env")
+            .succeeds()
+            .stderr,
+        ""
+    );
     assert_eq!(space.data("s"), ["A=\"x\"", "B=x # note"]);
 }
 
@@ -115,9 +123,9 @@ fn a_secret_works_up_to_its_size_limit_and_is_refused_past_it() {
         .run(&format!("secret apply s --from-file {file}"))
         .exits(2)
         .stderr_has("limit of 1048576 bytes");
-    apply_env(&space, line(MAX_DATA_BYTES), "").ok();
+    apply_env(&space, line(MAX_DATA_BYTES), "").succeeds();
     assert_eq!(
-        space.run("secret get s A").ok().raw_stdout.len(),
+        space.run("secret get s A").succeeds().raw_stdout.len(),
         MAX_DATA_BYTES
     );
     space
@@ -146,7 +154,7 @@ fn a_tls_pair_is_checked_before_it_is_sent() {
     apply(format!("--cert {cert}"))
         .exits(1)
         .stderr_has("needs the key tls.key");
-    apply(format!("--cert {cert} --key {key}")).ok();
+    apply(format!("--cert {cert} --key {key}")).succeeds();
     assert_eq!(space.secret("s")["type"], "kubernetes.io/tls");
     apply(format!("--from-file tls.crt={other_cert}"))
         .exits(1)
@@ -159,7 +167,11 @@ fn a_registry_login_becomes_a_docker_config() {
     let space = Space::new();
     let line =
         "secret apply s --docker-server r.example.com --docker-username ci --docker-password-stdin";
-    space.command(admin(), line).stdin("p\"w\n").output().ok();
+    space
+        .command(admin(), line)
+        .stdin("p\"w\n")
+        .output()
+        .succeeds();
     let secret = space.secret("s");
     let config: Value =
         serde_json::from_slice(&fixtures::decoded(&secret["data"][".dockerconfigjson"])).unwrap();
@@ -182,13 +194,13 @@ fn source_files_are_deleted_only_after_a_real_success() {
         "secret apply s --from-file {file} --from-env-file {env_file} --delete-source-files"
     );
     let exist = || [&file, &env_file].map(|path| Path::new(path).exists());
-    space.run(&format!("{line} --dry-run")).ok();
+    space.run(&format!("{line} --dry-run")).succeeds();
     space
         .run(&format!("{line} --type kubernetes.io/ssh-auth"))
         .exits(1)
         .stderr_has("ssh-privatekey");
     assert_eq!(exist(), [true, true]);
-    space.run(&line).ok();
+    space.run(&line).succeeds();
     assert_eq!(exist(), [false, false]);
     assert_eq!(space.data("s"), ["a=1", "b=2"]);
 }

@@ -25,7 +25,7 @@ pub fn node(labels: &[(&str, &str)], taints: &[&str]) -> String {
     let name = unique("node");
     let mut node = fixtures::node(&name, labels);
     node["spec"]["taints"] = taints.iter().copied().map(fixtures::taint).collect();
-    admin().create(paths::NODES, &node).ok();
+    admin().create(paths::NODES, &node).succeeds();
     name
 }
 
@@ -72,7 +72,7 @@ pub fn define(group: &str, kind: &str, short_name: &str) {
         },
     });
     let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-    admin().create(path, &definition).ok();
+    admin().create(path, &definition).succeeds();
     eventually("the custom resource is served", || {
         run(admin(), &format!("label {plural}.{group} --all --list")).code == 0
     });
@@ -105,7 +105,9 @@ impl Space {
     pub fn config_map(&self, name: &str, labels: &[(&str, &str)]) -> String {
         let metadata = json!({"name": name, "labels": fixtures::string_map(labels)});
         let object = json!({"metadata": metadata, "data": {"a": "1"}});
-        admin().create(&paths::configmaps(&self.0), &object).ok();
+        admin()
+            .create(&paths::configmaps(&self.0), &object)
+            .succeeds();
         paths::configmap(&self.0, name)
     }
 
@@ -114,7 +116,9 @@ impl Space {
         let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": fixtures::pod("web", "")["spec"]});
         let spec = json!({"replicas": 1, "selector": {"matchLabels": {"app": "web"}}, "template": template});
         let object = json!({"metadata": {"name": "web"}, "spec": spec});
-        admin().create(&paths::deployments(&self.0), &object).ok();
+        admin()
+            .create(&paths::deployments(&self.0), &object)
+            .succeeds();
         paths::deployment(&self.0, "web")
     }
 
@@ -127,16 +131,16 @@ impl Space {
             "apiVersion": "example.com/v1", "kind": "Widget",
             "metadata": {"name": "w"}, "spec": {"size": 1, "parts": []},
         });
-        admin().create(&widgets, &widget).ok();
+        admin().create(&widgets, &widget).succeeds();
         format!("{widgets}/w")
     }
 
     pub fn create_secret(&self, secret: &Value) {
-        admin().create(&paths::secrets(&self.0), secret).ok();
+        admin().create(&paths::secrets(&self.0), secret).succeeds();
     }
 
     pub fn secret(&self, name: &str) -> Value {
-        admin().get(&paths::secret(&self.0, name)).ok()
+        admin().get(&paths::secret(&self.0, name)).succeeds()
     }
 
     /// A Secret's data, as sorted `key=value`.
@@ -166,14 +170,14 @@ impl Space {
         let policy = json!({"metadata": {"name": name}, "spec": spec});
         admin()
             .create(&format!("{GROUP}/validatingadmissionpolicies"), &policy)
-            .ok();
+            .succeeds();
         let binding = json!({"metadata": {"name": name}, "spec": {"policyName": name, "validationActions": [action]}});
         admin()
             .create(
                 &format!("{GROUP}/validatingadmissionpolicybindings"),
                 &binding,
             )
-            .ok();
+            .succeeds();
         eventually("the admission policy is in force", || {
             let path = format!("{}?dryRun=All", paths::secrets(&self.0));
             let answer = admin().create(&path, &fixtures::secret("probe", &[("bad", "x")]));

@@ -22,7 +22,7 @@ fn the_steps_of_ansibles_taint_test_give_the_same_results() {
         let report = command(admin(), &format!("taint {name} -o json"))
             .args(args)
             .output()
-            .ok()
+            .succeeds()
             .json();
         assert_eq!(report["changed"], step["changed"], "{line}");
         let mut taints = admin().taints(&name);
@@ -41,7 +41,7 @@ fn fifty_concurrent_additions_and_then_removals_all_take_effect() {
         for writer in writers {
             writer
                 .wait()
-                .ok()
+                .succeeds()
                 .stdout_has(&format!("node/{name} changed"));
         }
         let mut stored = admin().taints(&name);
@@ -53,7 +53,7 @@ fn fifty_concurrent_additions_and_then_removals_all_take_effect() {
 #[test]
 fn a_taint_is_removed_where_it_is_present() {
     let (with, without) = (node(&[], &["a:NoSchedule"]), node(&[], &["c:NoSchedule"]));
-    let output = run(admin(), &format!("taint node {with} {without} a- b-")).ok();
+    let output = run(admin(), &format!("taint node {with} {without} a- b-")).succeeds();
     assert_eq!(
         output.stdout,
         format!(
@@ -73,11 +73,11 @@ fn replacing_removes_the_others_and_spares_system_taints() {
         admin(),
         &format!("taint node/{name} a:NoSchedule --replace"),
     )
-    .ok();
+    .succeeds();
     assert_eq!(stored(), ["a:NoSchedule", not_ready]);
-    run(admin(), &format!("taint {name} --replace")).ok();
+    run(admin(), &format!("taint {name} --replace")).succeeds();
     assert_eq!(stored(), [not_ready]);
-    run(admin(), &format!("taint {name} --replace --include-system")).ok();
+    run(admin(), &format!("taint {name} --replace --include-system")).succeeds();
     assert!(stored().is_empty());
 }
 
@@ -101,12 +101,12 @@ fn other_taints_keep_their_place_and_the_time_they_were_added() {
     ]);
     admin()
         .merge_patch(&paths::node(&name), &json!({"spec": {"taints": taints}}))
-        .ok();
+        .succeeds();
     run(
         admin(),
         &format!("taint {name} b:NoSchedule a=2:NoSchedule gone-"),
     )
-    .ok();
+    .succeeds();
     assert_eq!(
         admin().node(&name)["spec"]["taints"],
         json!([
@@ -142,7 +142,7 @@ fn a_dry_run_is_marked_shows_the_change_and_stores_nothing() {
         admin(),
         &format!("taint {name} a:NoSchedule --dry-run=none"),
     )
-    .ok();
+    .succeeds();
     assert_eq!(admin().taints(&name), ["a:NoSchedule"]);
 }
 
@@ -152,7 +152,7 @@ fn one_node_costs_a_read_and_a_write_and_a_repeat_only_the_read() {
     let proxy = watched();
     let line = format!("taint {name} a:NoSchedule --exit-code");
     run(proxy.api(), &line).exits(3);
-    run(proxy.api(), &line).ok().stdout_has("unchanged");
+    run(proxy.api(), &line).succeeds().stdout_has("unchanged");
     let methods: Vec<_> = proxy
         .requests()
         .into_iter()
@@ -166,7 +166,7 @@ fn a_selector_costs_one_list_and_a_write_for_each_node() {
     let (nodes, selector) = pool(3);
     let proxy = watched();
     run(proxy.api(), &format!("taint -l {selector} a:NoSchedule"))
-        .ok()
+        .succeeds()
         .stdout_has("3 changed, 0 unchanged");
     assert_eq!((proxy.requests().len(), proxy.writes().len()), (4, 3));
     assert!(
@@ -175,7 +175,7 @@ fn a_selector_costs_one_list_and_a_write_for_each_node() {
             .all(|name| admin().taints(name) == ["a:NoSchedule"])
     );
     run(admin(), "taint -l pool=none a:NoSchedule")
-        .ok()
+        .succeeds()
         .stderr_has("no nodes match pool=none");
 }
 
@@ -189,7 +189,7 @@ fn a_missing_node_fails_without_stopping_the_rest() {
     assert_eq!(output.stderr, "error: node/ghost: not found\n");
     assert_eq!(admin().taints(&name), ["a:NoSchedule"]);
     run(admin(), &format!("{line} --ignore-not-found"))
-        .ok()
+        .succeeds()
         .stdout_has("node/ghost unchanged (not found)");
 }
 
@@ -203,7 +203,7 @@ fn a_value_is_kept_when_overwriting_is_off() {
     .exits(1)
     .stderr_has("taint a already has the value \"1\"");
     assert_eq!(admin().taints(&name), ["a=1:NoSchedule"]);
-    run(admin(), &format!("taint {name} a=2:NoSchedule --overwrite")).ok();
+    run(admin(), &format!("taint {name} a=2:NoSchedule --overwrite")).succeeds();
     assert_eq!(admin().taints(&name), ["a=2:NoSchedule"]);
 }
 
@@ -211,7 +211,9 @@ fn a_value_is_kept_when_overwriting_is_off() {
 fn a_list_is_sorted_under_the_nodes_name() {
     let name = node(&[], &["z:NoSchedule", "a=1:NoSchedule"]);
     assert_eq!(
-        run(admin(), &format!("taint {name} --list")).ok().stdout,
+        run(admin(), &format!("taint {name} --list"))
+            .succeeds()
+            .stdout,
         format!(
             "node/{name}\n  a=1:NoSchedule\n  node.kubernetes.io/not-ready:NoSchedule\n  z:NoSchedule\n"
         )

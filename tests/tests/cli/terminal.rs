@@ -28,7 +28,7 @@ fn evictions_are_asked_about_and_the_default_is_no() {
         .stdout_has("/web at once")
         .stdout_has("this evicts 1 pod; go ahead? [y/N]");
     assert!(admin().taints(&name).is_empty());
-    answer("y\n").ok();
+    answer("y\n").succeeds();
     assert_eq!(admin().taints(&name), ["a:NoExecute"]);
 }
 
@@ -43,12 +43,12 @@ fn colour_honours_no_color() {
     };
     run()
         .output()
-        .ok()
+        .succeeds()
         .stdout_has("\x1b[32m  + taint a:NoSchedule");
     let plain = run()
         .env("NO_COLOR", "1")
         .output()
-        .ok()
+        .succeeds()
         .stdout_has("  + taint a:NoSchedule");
     assert!(!plain.stdout.contains('\x1b'), "{plain:?}");
 }
@@ -64,7 +64,7 @@ fn many_targets_get_a_progress_bar() {
         &format!("taint -l {selector} a:NoSchedule --concurrency 1"),
     )
     .output();
-    output.ok().stdout_has("writing ").stdout_has(" 1/2 ");
+    output.succeeds().stdout_has("writing ").stdout_has(" 1/2 ");
 }
 
 #[test]
@@ -73,6 +73,6 @@ fn a_value_with_control_characters_is_escaped() {
     space.create_secret(&fixtures::secret("s", &[("a", "x\x1b[2J")]));
     let output = on_terminal(admin(), &format!("secret get s a -n {}", space.0))
         .output()
-        .ok();
+        .succeeds();
     assert_eq!(output.stdout.trim_end(), "x\\u{1b}[2J");
 }

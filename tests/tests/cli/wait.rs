@@ -10,7 +10,7 @@ const GROW: &str = "{op: replace, path: /spec/size, value: 2}";
 fn report(path: &str, status: Value) {
     admin()
         .merge_patch(&format!("{path}/status"), &json!({"status": status}))
-        .ok();
+        .succeeds();
 }
 
 fn ready(observed_generation: Option<u32>) -> Value {
@@ -67,7 +67,7 @@ fn a_wait_outlives_a_broken_watch_and_reports_its_time() {
     report(&path, ready(Some(2)));
     running
         .wait()
-        .ok()
+        .succeeds()
         .stdout_has("widget.example.com/w ready after ");
 }
 
@@ -111,7 +111,7 @@ fn a_scaled_deployment_is_ready_once_all_its_pods_are() {
     report(&path, pods(2, 1));
     report(&path, pods(2, 2));
     assert_eq!(
-        running.wait().ok().json()["items"][0]["object"]["status"],
+        running.wait().succeeds().json()["items"][0]["object"]["status"],
         pods(2, 2)
     );
 }
@@ -121,7 +121,7 @@ fn an_object_that_is_deleted_ends_the_wait_as_a_failure() {
     let (space, proxy) = (Space::new(), watched());
     let path = space.widget();
     let running = start(&space, &proxy, "patch wd w --for condition=Ready", GROW);
-    admin().delete(&path).ok();
+    admin().delete(&path).succeeds();
     running.wait().exits(1).stderr_has("it was deleted");
 }
 
@@ -131,12 +131,12 @@ fn a_dry_run_does_not_wait_and_neither_does_a_kind_without_readiness() {
     space.widget();
     let document = space
         .patch("wd w --for condition=Ready --dry-run -o json", GROW)
-        .ok()
+        .succeeds()
         .json();
     assert_eq!(document["items"][0]["waitedSeconds"], Value::Null);
     space.config_map("c", &[]);
     space
         .patch("cm c --wait", "{op: remove, path: /data/a}")
-        .ok()
+        .succeeds()
         .stderr_has("no Ready condition to wait for");
 }

@@ -35,29 +35,31 @@ fn gpu_node(name: &str) -> Value {
 fn stage_objects(admin: &Api) {
     admin.ensure_namespace("shop");
     for name in ["gpu-1", "gpu-2"] {
-        admin.create(paths::NODES, &gpu_node(name)).ok();
+        admin.create(paths::NODES, &gpu_node(name)).succeeds();
     }
     admin
         .create(&paths::pods("shop"), &fixtures::pod("debug", "gpu-1"))
-        .ok();
+        .succeeds();
     for (name, key) in [("db-password", "password"), ("old-token", "token")] {
         admin
             .create(
                 &paths::secrets("default"),
                 &fixtures::secret(name, &[(key, "value")]),
             )
-            .ok();
+            .succeeds();
     }
     let labels = json!({"labels": {"app": "web"}});
     let mut template = json!({"metadata": labels, "spec": fixtures::pod("web", "")["spec"]});
     let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": template});
     let web = json!({"metadata": {"name": "web", "labels": {"app": "web"}}, "spec": spec});
-    admin.create(&paths::deployments("default"), &web).ok();
+    admin
+        .create(&paths::deployments("default"), &web)
+        .succeeds();
     template["spec"]["restartPolicy"] = "Never".into();
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate"}, "spec": {"suspend": true, "template": template}});
     admin
         .apply("/apis/batch/v1/namespaces/default/jobs/migrate", &job)
-        .ok();
+        .succeeds();
 }
 
 fn stage_files(admin: &Api, policy: &str) -> PathBuf {
@@ -80,7 +82,7 @@ fn stage_files(admin: &Api, policy: &str) -> PathBuf {
             "cluster.json",
             admin
                 .kubectl(&["get", "nodes,pods", "-A", "-o", "json"])
-                .ok()
+                .succeeds()
                 .stdout,
         ),
         (
@@ -114,7 +116,7 @@ fn every_command_runs() {
         );
         let site = Installation::with_policy(policy);
         stage_objects(site.admin());
-        site.admin().nodestamp(&["status", "--wait"]).ok();
+        site.admin().nodestamp(&["status", "--wait"]).succeeds();
         let dir = stage_files(site.admin(), policy);
         let mut run = |(line, fails): (String, bool)| {
             // No kubelet runs here, so what a patch waits for would never come.

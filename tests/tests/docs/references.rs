@@ -95,7 +95,7 @@ fn every_flag_of_the_server_is_explained() {
     let help = Run::new(programs::built("nodestamp-webhook"))
         .args(["--help"])
         .output()
-        .ok();
+        .succeeds();
     let page = Page::read("docs/server.md").text;
     let flags = help
         .stdout

@@ -98,7 +98,7 @@ impl History {
     pub fn follow(api: &Api) -> Self {
         let log = Arc::<Mutex<Log>>::default();
         let (api, weak) = (api.clone(), Arc::downgrade(&log));
-        let mut version = version_of(&api.get(paths::NODES).ok());
+        let mut version = version_of(&api.get(paths::NODES).succeeds());
         std::thread::spawn(move || {
             while weak.strong_count() > 0 {
                 let path = format!("{}?watch=true&resourceVersion={version}", paths::NODES);

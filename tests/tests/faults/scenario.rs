@@ -140,7 +140,7 @@ impl Scenario {
         let site = Installation::start(setup);
         let (history, ledger) = (History::follow(site.admin()), Ledger::default());
         for node in (0..NODES).map(policies::node) {
-            site.admin().create(paths::NODES, &node).ok();
+            site.admin().create(paths::NODES, &node).succeeds();
             for mark in history::marks(&node) {
                 ledger.added(history::name_of(&node), &mark, Answer::Acknowledged);
             }

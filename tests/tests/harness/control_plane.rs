@@ -6,7 +6,7 @@ use serde_json::json;
 #[test]
 fn a_kubelet_is_held_to_node_restriction() {
     let kubelet = Kubelet::join(Cluster::shared(), &unique("node"), &[]);
-    kubelet.heartbeat().ok();
+    kubelet.heartbeat().succeeds();
     let patch = json!({"spec": {"taints": [fixtures::taint("a=b:NoSchedule")]}});
     let message = kubelet
         .api
@@ -23,12 +23,12 @@ fn a_user_has_its_groups_and_only_the_granted_rights() {
     let cluster = Cluster::shared();
     let user = cluster.user("reader", &["red", "blue"]);
     user.kubectl(&["auth", "whoami"])
-        .ok()
+        .succeeds()
         .stdout_has("red")
         .stdout_has("blue");
     user.get(paths::NODES).refused(403);
     cluster.grant("reader", &["list"], &["nodes"]);
-    user.get(paths::NODES).ok();
+    user.get(paths::NODES).succeeds();
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn a_service_account_token_names_the_account() {
     let account = Cluster::shared().service_account("default", "default");
     account
         .kubectl(&["auth", "whoami"])
-        .ok()
+        .succeeds()
         .stdout_has("system:serviceaccount:default:default");
 }
 
@@ -59,9 +59,9 @@ fn pods_are_scheduled_writes_are_audited_and_data_survives_a_restart() {
     let kubelet = Kubelet::join(&cluster, "worker", &[]);
     admin
         .create(&paths::pods("default"), &fixtures::pod("web", ""))
-        .ok();
+        .succeeds();
     eventually_eq(
-        || admin.get(&paths::pod("default", "web")).ok()["spec"]["nodeName"].take(),
+        || admin.get(&paths::pod("default", "web")).succeeds()["spec"]["nodeName"].take(),
         "worker",
     );
     fixtures::set_pod_ready(&kubelet.api, "default", "web", true);

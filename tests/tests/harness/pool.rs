@@ -13,16 +13,18 @@ fn a_reused_control_plane_keeps_nothing_of_the_last_test() {
     for tamper in [false, true] {
         let site = start();
         let admin = site.admin();
-        admin.create(paths::NODES, &fixtures::node("n1", &[])).ok();
+        admin
+            .create(paths::NODES, &fixtures::node("n1", &[]))
+            .succeeds();
         admin
             .create(&paths::pods("default"), &fixtures::pod("web", "n1"))
-            .ok();
+            .succeeds();
         admin
             .create(&paths::secrets("default"), &fixtures::secret("token", &[]))
-            .ok();
-        site.store_policy("version: 1").ok();
+            .succeeds();
+        site.store_policy("version: 1").succeeds();
         if tamper {
-            admin.delete(MUTATING_WEBHOOKS).ok();
+            admin.delete(MUTATING_WEBHOOKS).succeeds();
         }
         drop(site);
 
@@ -37,6 +39,6 @@ fn a_reused_control_plane_keeps_nothing_of_the_last_test() {
             assert!(admin.list(collection).is_empty(), "{collection}");
         }
         admin.get(POLICY_PATH).refused(404);
-        admin.get(MUTATING_WEBHOOKS).ok();
+        admin.get(MUTATING_WEBHOOKS).succeeds();
     }
 }

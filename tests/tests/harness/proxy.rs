@@ -32,7 +32,7 @@ fn each_action_decides_what_is_stored_and_what_is_answered() {
 fn a_hook_can_write_ahead_of_the_request() {
     let admin = Cluster::shared().admin();
     let proxy = Proxy::start(admin, |request| {
-        admin.create(&request.path, &request.json()).ok();
+        admin.create(&request.path, &request.json()).succeeds();
         Action::Pass
     });
     proxy
@@ -53,6 +53,8 @@ fn a_watch_streams_through() {
         proxy.requests().iter().any(|request| request.is_watch())
     });
     let name = unique("node");
-    admin.create(paths::NODES, &fixtures::node(&name, &[])).ok();
+    admin
+        .create(paths::NODES, &fixtures::node(&name, &[]))
+        .succeeds();
     eventually("kubectl shows the node", || watcher.log().contains(&name));
 }

@@ -28,7 +28,7 @@ fn stored(site: &Installation, key: &str) -> String {
 /// The distinct `caBundle`s of all webhooks.
 fn bundles(site: &Installation) -> Vec<String> {
     let configurations =
-        [MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS].map(|path| site.admin().get(path).ok());
+        [MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS].map(|path| site.admin().get(path).succeeds());
     let webhooks = configurations
         .iter()
         .flat_map(|configuration| configuration["webhooks"].as_array().unwrap());
@@ -54,11 +54,11 @@ fn failing_closed(args: &[&str]) -> Installation {
 
 /// The API server keeps its connections, so each replica's handshake is tried afresh as well.
 fn assert_serving(site: &Installation) {
-    relabel(site.admin(), "n1").ok();
+    relabel(site.admin(), "n1").succeeds();
     for replica in site.replicas() {
         let bundle = || {
             text(
-                &site.admin().get(VALIDATING_WEBHOOKS).ok()["webhooks"][0]["clientConfig"]["caBundle"],
+                &site.admin().get(VALIDATING_WEBHOOKS).succeeds()["webhooks"][0]["clientConfig"]["caBundle"],
             )
         };
         let used = bundle();
@@ -146,7 +146,7 @@ fn a_reset_ca_bundle_is_repaired() {
     for (configuration, value) in [(MUTATING_WEBHOOKS, ""), (VALIDATING_WEBHOOKS, &wrong)] {
         let reset =
             json!([{"op": "replace", "path": "/webhooks/1/clientConfig/caBundle", "value": value}]);
-        site.admin().json_patch(configuration, &reset).ok();
+        site.admin().json_patch(configuration, &reset).succeeds();
         eventually("the caBundle is back", || bundles(&site) == good);
     }
     site.wait_until_reached();
@@ -164,7 +164,7 @@ fn a_deleted_or_damaged_secret_is_replaced_without_a_failed_write() {
         } else {
             admin.merge_patch(&secret_path(), &damage)
         }
-        .ok();
+        .succeeds();
         eventually("both replicas serve a certificate of a new CA", || {
             assert_serving(&site);
             let (key, bundle) = (stored(&site, "ca.key"), stored(&site, "ca.crt"));

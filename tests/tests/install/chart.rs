@@ -18,7 +18,7 @@ pub fn template(values: &Value) -> Output {
 }
 
 fn objects(values: &Value, kind: &str) -> Vec<Value> {
-    let all: Vec<Value> = serde_saphyr::from_multiple(&template(values).ok().stdout).unwrap();
+    let all: Vec<Value> = serde_saphyr::from_multiple(&template(values).succeeds().stdout).unwrap();
     all.into_iter()
         .filter(|object| object["kind"] == kind)
         .collect()
@@ -54,8 +54,8 @@ fn it_renders_the_same_every_time_and_no_ca_bundle() {
         built_in_options(),
         json!({"certManager": {"enabled": true}}),
     ] {
-        let rendered = template(&values).ok().stdout;
-        assert_eq!(rendered, template(&values).ok().stdout);
+        let rendered = template(&values).succeeds().stdout;
+        assert_eq!(rendered, template(&values).succeeds().stdout);
         assert!(!rendered.contains("caBundle:") && !rendered.contains("kind: Secret"));
     }
 }
@@ -160,11 +160,11 @@ fn the_api_server_accepts_every_option_and_the_pod_is_restricted() {
         ..Setup::default()
     });
     let admin = site.admin();
-    let manifests = scratch_file("all.yaml", template(&built_in_options()).ok().stdout);
+    let manifests = scratch_file("all.yaml", template(&built_in_options()).succeeds().stdout);
     // Applied over the release, the changed port would be added beside the old one.
     admin
         .delete(&paths::deployment(NAMESPACE, "nodestamp"))
-        .ok();
+        .succeeds();
     admin
         .kubectl(&[
             "apply",
@@ -174,27 +174,27 @@ fn the_api_server_accepts_every_option_and_the_pod_is_restricted() {
             "-f",
             &manifests,
         ])
-        .ok();
+        .succeeds();
 
     let namespace = admin.new_namespace("restricted");
     let enforce =
         json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
     admin
         .merge_patch(&paths::namespace(&namespace), &enforce)
-        .ok();
+        .succeeds();
     admin
         .create(
             &paths::serviceaccounts(&namespace),
             &json!({"metadata": {"name": "nodestamp"}}),
         )
-        .ok();
+        .succeeds();
     let [default, on_host] = [json!({}), json!({"hostNetwork": true})]
         .map(|values| json!({"metadata": {"name": "server"}, "spec": pod_spec(&values)}));
     let try_pod = |pod| admin.create(&format!("{}?dryRun=All", paths::pods(&namespace)), pod);
     nodestamp_tests::eventually("the profile is enforced", || {
         try_pod(&on_host).text.contains("violates PodSecurity")
     });
-    try_pod(&default).ok();
+    try_pod(&default).succeeds();
 }
 
 #[test]
@@ -210,9 +210,9 @@ fn the_policy_value_is_stored_byte_for_byte() {
         "\u{feff}version: 1\r\n\r\n",
         "  version: 1\n\n\n",
     ] {
-        site.upgrade(&json!({"policy": policy})).ok();
+        site.upgrade(&json!({"policy": policy})).succeeds();
         assert_eq!(
-            site.admin().get(POLICY_PATH).ok()["data"]["policy.yaml"],
+            site.admin().get(POLICY_PATH).succeeds()["data"]["policy.yaml"],
             policy
         );
     }

@@ -11,7 +11,7 @@ fn through_the_service_a_node_is_born_tainted_and_the_server_has_every_right_it_
         replicas: 2,
         ..Setup::policy(POLICY)
     });
-    let call = site.admin().get(MUTATING_WEBHOOKS).ok()["webhooks"][0]["clientConfig"].take();
+    let call = site.admin().get(MUTATING_WEBHOOKS).succeeds()["webhooks"][0]["clientConfig"].take();
     assert_eq!(call["service"]["name"], "nodestamp");
     assert_eq!(Kubelet::join(site.cluster(), "n1", &[]).born_with, [TAINT]);
 
@@ -84,7 +84,8 @@ fn an_upgrade_and_a_rolling_restart_fail_no_write_and_disturb_no_node() {
     }
     let untouched = || {
         let bundle =
-            admin.get(VALIDATING_WEBHOOKS).ok()["webhooks"][0]["clientConfig"]["caBundle"].take();
+            admin.get(VALIDATING_WEBHOOKS).succeeds()["webhooks"][0]["clientConfig"]["caBundle"]
+                .take();
         (bundle, admin.node("quiet-1"), admin.node("quiet-2"))
     };
     let in_line = || {
@@ -98,14 +99,14 @@ fn an_upgrade_and_a_rolling_restart_fail_no_write_and_disturb_no_node() {
     values["webhook"]["timeoutSeconds"] = 29.into();
     std::thread::scope(|scope| {
         let upgrade = scope.spawn(|| {
-            site.upgrade(&values).ok();
+            site.upgrade(&values).succeeds();
             for old in site.replicas() {
                 site.start_replica();
                 assert!(old.stop().success());
             }
         });
         while !upgrade.is_finished() {
-            relabel(admin, "busy").ok();
+            relabel(admin, "busy").succeeds();
         }
     });
     eventually_eq(in_line, 3.0);
@@ -163,10 +164,10 @@ fn an_upgrade_refuses_a_bad_policy_and_brings_back_deleted_configurations() {
         .stderr_has("nodez");
 
     for configuration in [MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS] {
-        site.admin().delete(configuration).ok();
+        site.admin().delete(configuration).succeeds();
     }
     nodestamp_tests::eventually("the webhook is no longer called", || !site.is_reached());
-    site.upgrade(&values).ok();
+    site.upgrade(&values).succeeds();
     site.wait_until_reached();
     assert_eq!(Kubelet::join(site.cluster(), "n1", &[]).born_with, [TAINT]);
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 #[test]
 fn the_plain_manifests_are_the_charts_and_apply_to_an_empty_cluster() {
     let directory = programs::repository().join("deploy/manifests");
-    let rendered = crate::chart::template(&json!({})).ok().stdout;
+    let rendered = crate::chart::template(&json!({})).succeeds().stdout;
     // Helm's versions differ in the blank lines between documents.
     let lines = rendered
         .lines()
@@ -27,13 +27,13 @@ fn the_plain_manifests_are_the_charts_and_apply_to_an_empty_cluster() {
     let applied = cluster
         .admin()
         .kubectl(&["apply", "-k", directory.to_str().unwrap()])
-        .ok();
+        .succeeds();
     assert_eq!(applied.stderr, "");
     assert_eq!(
         cluster
             .admin()
             .get(&paths::deployment(NAMESPACE, "nodestamp"))
-            .ok()["spec"]["replicas"],
+            .succeeds()["spec"]["replicas"],
         2
     );
 }

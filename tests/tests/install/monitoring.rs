@@ -56,7 +56,7 @@ fn each_alert_fires_when_it_should_and_not_otherwise() {
         .args(["test", "rules"])
         .args([&cases])
         .output()
-        .ok();
+        .succeeds();
     let cases = std::fs::read_to_string(cases).unwrap();
     for rule in each(&file("alerts.yaml")["groups"][0], "rules") {
         assert!(
@@ -77,7 +77,10 @@ fn the_dashboards_queries_are_promql() {
         "rules.yaml",
         json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string(),
     );
-    promtool().args(["check", "rules", &groups]).output().ok();
+    promtool()
+        .args(["check", "rules", &groups])
+        .output()
+        .succeeds();
 }
 
 #[test]

@@ -16,23 +16,23 @@ fn with_every_replica_down_the_cluster_works_and_the_record_is_still_guarded() {
 
     let new = Kubelet::join(site.cluster(), "new", &[]);
     assert!(new.born_with.is_empty());
-    old.heartbeat().ok();
-    new.heartbeat().ok();
-    relabel(admin, "old").ok();
+    old.heartbeat().succeeds();
+    new.heartbeat().succeeds();
+    relabel(admin, "old").succeeds();
     admin
         .create(
             &paths::secrets("default"),
             &fixtures::secret("token", &[("a", "b")]),
         )
-        .ok();
+        .succeeds();
     admin
         .merge_patch(
             &paths::secret("default", "token"),
             &json!({"stringData": {"a": "c"}}),
         )
-        .ok();
-    admin.delete(&paths::secret("default", "token")).ok();
-    site.store_policy(&format!("{POLICY}# edited\n")).ok();
+        .succeeds();
+    admin.delete(&paths::secret("default", "token")).succeeds();
+    site.store_policy(&format!("{POLICY}# edited\n")).succeeds();
 
     for (api, path) in [
         (&old.api, paths::node("old")),
@@ -85,10 +85,10 @@ fn failing_closed_stops_only_what_protection_could_have_denied() {
     // Absent maps and lists are where a CEL condition goes wrong.
     admin
         .create(paths::NODES, &json!({"metadata": {"name": "bare"}}))
-        .ok();
+        .succeeds();
     controller
         .merge_patch(&paths::node("bare"), &json!({"spec": {"taints": null}}))
-        .ok();
+        .succeeds();
     for node in ["n1", "bare"] {
         assert!(
             relabel(admin, node)
@@ -100,16 +100,16 @@ fn failing_closed_stops_only_what_protection_could_have_denied() {
                 &paths::node(node),
                 &json!({"spec": {"unschedulable": true}}),
             )
-            .ok();
+            .succeeds();
         admin
             .merge_patch(
                 &paths::node_status(node),
                 &json!({"status": {"phase": "Running"}}),
             )
-            .ok();
-        relabel(&controller, node).ok();
+            .succeeds();
+        relabel(&controller, node).succeeds();
     }
-    kubelet.heartbeat().ok();
+    kubelet.heartbeat().succeeds();
     assert!(
         relabel(&kubelet.api, "n1")
             .refused(500)
@@ -121,15 +121,15 @@ fn failing_closed_stops_only_what_protection_could_have_denied() {
             &paths::secrets("default"),
             &json!({"metadata": {"generateName": "token-"}}),
         )
-        .ok();
+        .succeeds();
     assert!(
         admin
             .delete(&paths::secrets("default"))
             .refused(500)
             .contains("secrets-closed.nodestamp.io")
     );
-    controller.delete(&paths::secrets("default")).ok();
-    site.store_policy(POLICY).ok();
-    site.upgrade(&json!({})).ok();
+    controller.delete(&paths::secrets("default")).succeeds();
+    site.store_policy(POLICY).succeeds();
+    site.upgrade(&json!({})).succeeds();
     eventually_eq(|| relabel(admin, "n1").code, 200);
 }

@@ -7,19 +7,19 @@ fn the_packed_cli_runs_as_a_kubectl_plugin_and_brings_its_manual_and_completions
     let archive = pack
         .args([programs::built("nodestamp"), "1.2.3".into(), prefix.clone()])
         .output()
-        .ok()
+        .succeeds()
         .stdout;
     Run::new("tar")
         .current_dir(&prefix)
         .args(["-xzf", archive.trim(), "--strip-components=1"])
         .output()
-        .ok();
+        .succeeds();
 
     Run::kubectl()
         .env("PATH", prefix.join("bin"))
         .args(["nodestamp", "--version"])
         .output()
-        .ok()
+        .succeeds()
         .stdout_has("nodestamp");
     for (file, mark) in [
         ("man/man1/nodestamp.1", ".TH"),
@@ -54,5 +54,7 @@ fn the_demo_comes_out_right() {
     for name in ["etcd", "kubectl", "helm"] {
         programs::find(name);
     }
-    demo.output().ok().stdout_has("Every step came out right");
+    demo.output()
+        .succeeds()
+        .stdout_has("Every step came out right");
 }

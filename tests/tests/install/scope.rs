@@ -25,7 +25,7 @@ fn a_thousand_heartbeats_cause_no_call() {
     let kubelet = Kubelet::join(site.cluster(), "n1", &[]);
     assert_eq!(
         calls(&site, || (0..1000)
-            .for_each(|_| drop(kubelet.heartbeat().ok()))),
+            .for_each(|_| drop(kubelet.heartbeat().succeeds()))),
         [0.0, 0.0]
     );
 
@@ -35,7 +35,7 @@ fn a_thousand_heartbeats_cause_no_call() {
             kubelet
                 .api
                 .merge_patch(&paths::node_status("n1"), &label)
-                .ok()
+                .succeeds()
         )),
         [1.0, 1.0]
     );
@@ -47,7 +47,9 @@ fn the_servers_own_writes_and_other_configmaps_cause_no_call_and_a_cordon_is_not
     let admin = site.admin();
     Kubelet::join(site.cluster(), "n1", &[]);
     assert_eq!(
-        calls(&site, || drop(relabel(&site.server_identity(), "n1").ok())),
+        calls(&site, || drop(
+            relabel(&site.server_identity(), "n1").succeeds()
+        )),
         [0.0, 0.0]
     );
 
@@ -63,7 +65,7 @@ fn the_servers_own_writes_and_other_configmaps_cause_no_call_and_a_cordon_is_not
                         &paths::configmaps(namespace),
                         &json!({"metadata": {"name": name}}),
                     )
-                    .ok(),
+                    .succeeds(),
             )
         };
         assert_eq!(calls(&site, create), [0.0, 0.0]);
@@ -71,7 +73,7 @@ fn the_servers_own_writes_and_other_configmaps_cause_no_call_and_a_cordon_is_not
     let cordon = json!({"spec": {"unschedulable": true}});
     assert_eq!(
         calls(&site, || drop(
-            admin.merge_patch(&paths::node("n1"), &cordon).ok()
+            admin.merge_patch(&paths::node("n1"), &cordon).succeeds()
         )),
         [1.0, 0.0]
     );
@@ -87,8 +89,10 @@ fn system_and_helm_secrets_are_never_sent_and_a_value_turns_the_rest_off() {
         calls(&site, || {
             site.admin()
                 .create(&paths::secrets(namespace), &secret)
-                .ok();
-            site.admin().delete(&paths::secret(namespace, &name)).ok();
+                .succeeds();
+            site.admin()
+                .delete(&paths::secret(namespace, &name))
+                .succeeds();
         })
     };
     assert_eq!(create_and_delete("default", "Opaque"), [1.0, 2.0]);
@@ -99,7 +103,8 @@ fn system_and_helm_secrets_are_never_sent_and_a_value_turns_the_rest_off() {
     assert_eq!(create_and_delete("kube-system", "Opaque"), [0.0, 0.0]);
     assert_eq!(create_and_delete(NAMESPACE, "Opaque"), [0.0, 0.0]);
 
-    site.upgrade(&json!({"secrets": {"enabled": false}})).ok();
+    site.upgrade(&json!({"secrets": {"enabled": false}}))
+        .succeeds();
     eventually_eq(|| create_and_delete("default", "Opaque"), [0.0, 0.0]);
     assert!(site.is_reached());
 }

@@ -97,7 +97,7 @@ fn records(admin: &Api) -> Vec<Value> {
 /// The state that the plan's changes lead to, worked out here from its JSON alone.
 fn predicted(admin: &Api, policy: &str) -> State {
     let plan = run(admin, &format!("policy plan -o json -f {}", file(policy)))
-        .ok()
+        .succeeds()
         .json();
     let mut state = state(admin);
     for node in plan["nodes"].as_array().unwrap() {
@@ -143,17 +143,17 @@ fn the_server_sync_and_plan_agree_on_random_policies_and_fleets_and_then_write_n
             policies: [random_policy(rng), random_policy(rng)],
             ends: Vec::new(),
         };
-        admin.delete(paths::NODES).ok();
+        admin.delete(paths::NODES).succeeds();
         case.nodes
             .iter()
-            .for_each(|node| drop(admin.create(paths::NODES, node).ok()));
+            .for_each(|node| drop(admin.create(paths::NODES, node).succeeds()));
         for policy in &case.policies {
             let expected = predicted(admin, policy);
             assert_ne!(state(admin), expected, "seed {seed} tests nothing");
             let sync = format!("policy sync --yes --exit-code -f {}", file(policy));
             run(admin, &sync).exits(3);
             assert_eq!(state(admin), expected, "seed {seed}: {policy}");
-            run(admin, &sync).ok();
+            run(admin, &sync).succeeds();
             case.ends.push((expected, records(admin)));
         }
         case
@@ -162,7 +162,8 @@ fn the_server_sync_and_plan_agree_on_random_policies_and_fleets_and_then_write_n
 
     // The server finds nothing to do where sync has been.
     let before = versions(admin);
-    site.store_policy(&cases[cases.len() - 1].policies[1]).ok();
+    site.store_policy(&cases[cases.len() - 1].policies[1])
+        .succeeds();
     site.start_replica();
     settled(admin);
     assert_eq!(versions(admin), before);
@@ -175,18 +176,18 @@ fn the_server_sync_and_plan_agree_on_random_policies_and_fleets_and_then_write_n
 /// Half of the nodes are there before the policy, and half register under it.
 fn by_server(site: &Installation, case: &Case) {
     let admin = site.admin();
-    admin.delete(paths::NODES).ok();
+    admin.delete(paths::NODES).succeeds();
     site.set_policy("version: 1");
     let (early, late) = case.nodes.split_at(NODES / 2);
     early
         .iter()
-        .for_each(|node| drop(admin.create(paths::NODES, node).ok()));
+        .for_each(|node| drop(admin.create(paths::NODES, node).succeeds()));
     site.set_policy(&case.policies[0]);
     for node in late {
         site.cluster()
             .kubelet(&name(node))
             .create(paths::NODES, node)
-            .ok();
+            .succeeds();
     }
     for (policy, end) in case.policies.iter().zip(&case.ends) {
         site.set_policy(policy);
@@ -196,9 +197,9 @@ fn by_server(site: &Installation, case: &Case) {
             // Admission sees this write, and must leave it empty.
             admin
                 .merge_patch(&paths::node(&name(node)), &json!({}))
-                .ok();
+                .succeeds();
         }
-        run(admin, "policy sync --exit-code").ok();
+        run(admin, "policy sync --exit-code").succeeds();
         settled(admin);
         assert_eq!(versions(admin), before, "{policy}");
     }

@@ -12,7 +12,7 @@ fn every_example_passes_strictly() {
         let check = Run::nodestamp()
             .args(["policy", "check", "--strict"])
             .args([example.path()]);
-        check.output().ok().stdout_has("0 warnings");
+        check.output().succeeds().stdout_has("0 warnings");
     }
 }
 
@@ -22,7 +22,7 @@ fn a_warning_has_a_place_and_an_id_and_fails_only_under_strict() {
         "{name: gpu, match: {selector: pool=gpu}, taints: {present: ['a:NoSchedule']}}",
     ]));
     offline(&format!("policy check {path}"))
-        .ok()
+        .succeeds()
         .stderr_has(&format!("warning: {path}: line 3"))
         .stderr_has("[kubelet-controlled]\nhint: ")
         .stdout_has("is valid: 1 node rule, 0 Secret rules, 1 warning");

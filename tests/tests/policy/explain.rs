@@ -25,7 +25,7 @@ fn every_entry_has_its_reason_and_every_other_rule_its_mismatch() {
     let site = Installation::with_policy(POLICY);
     let admin = site.admin();
     add_node(admin, "n1", &[("pool", "gpu"), ("tier", "gold")], &[]);
-    let output = run(admin, "policy explain node/n1").ok();
+    let output = run(admin, "policy explain node/n1").succeeds();
     let lines: Vec<_> = output
         .stdout
         .lines()
@@ -46,13 +46,13 @@ fn every_entry_has_its_reason_and_every_other_rule_its_mismatch() {
             "no {line:?} in {output:?}"
         );
     }
-    let document = run(admin, "policy explain n1 -o json").ok().json();
+    let document = run(admin, "policy explain n1 -o json").succeeds().json();
     assert_eq!(document["unmatched"][0]["rule"], "web");
     run(
         admin,
         &format!("policy explain n1 -f {}", file("version: 1")),
     )
-    .ok()
+    .succeeds()
     .stdout_has("added by rule gpu, which no longer wants it");
     run(admin, "policy explain n2")
         .exits(1)

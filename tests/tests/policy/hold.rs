@@ -15,7 +15,7 @@ fn no_execute_for_fifty_nodes_is_held_and_explained_until_sync_carries_it_out_pa
     let namespace = admin.new_namespace("shop");
     admin
         .create(&paths::pods(&namespace), &fixtures::pod("web", "n07"))
-        .ok();
+        .succeeds();
     let before = versions(admin);
     let rule = policy(&["{name: typo, taints: {present: ['broken:NoExecute']}}"]);
     site.set_policy(&(rule + "rollout: {maxNodes: 10, evictionInterval: 100ms}"));
@@ -37,7 +37,7 @@ fn no_execute_for_fifty_nodes_is_held_and_explained_until_sync_carries_it_out_pa
         .exits(1)
         .stderr_has("--max-evictions is 0");
     run(admin, "policy sync --dry-run")
-        .ok()
+        .succeeds()
         .stdout_has("50 changed, 0 unchanged (dry run)");
     assert_eq!(versions(admin), before);
 
@@ -51,7 +51,7 @@ fn no_execute_for_fifty_nodes_is_held_and_explained_until_sync_carries_it_out_pa
         }
         Action::Pass
     });
-    run(proxy.api(), "policy sync --max-evictions 1").ok();
+    run(proxy.api(), "policy sync --max-evictions 1").succeeds();
     assert_eq!(nodes_with(admin, EVICTING), 50);
     let sent = sent.lock().unwrap();
     assert!(sent.len() >= 40, "only the last ten could be the server's");
@@ -73,7 +73,7 @@ fn stripping_fifty_nodes_is_held_and_needs_consent_although_it_evicts_nothing() 
     site.set_policy("version: 1");
 
     trouble(admin, &["held"]).stdout_has("node/n00: - taint dedicated=gpu:NoSchedule");
-    run(admin, "policy plan").ok().stdout_has(
+    run(admin, "policy plan").succeeds().stdout_has(
         "rule gpu is no longer in the policy\n  - taint dedicated=gpu:NoSchedule (50 nodes)",
     );
     run(admin, "policy sync")
@@ -81,10 +81,10 @@ fn stripping_fifty_nodes_is_held_and_needs_consent_although_it_evicts_nothing() 
         .stderr_has("refused: this makes disruptive changes on 50 nodes");
     assert_eq!(nodes_with(admin, DEDICATED), 50);
 
-    run(admin, "policy sync --yes").ok();
+    run(admin, "policy sync --yes").succeeds();
     assert_eq!(nodes_with(admin, DEDICATED), 0);
     settled(admin);
     run(admin, "policy plan --exit-code")
-        .ok()
+        .succeeds()
         .stdout_has("0 of 50 nodes would change");
 }

@@ -26,11 +26,11 @@ fn five_thousand_nodes_that_all_differ_fit_on_two_screens_in_any_order() {
     let node = |n| json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": format!("n{n}"), "labels": {"host": format!("h{n}")}}});
     let mut nodes: Vec<_> = (0..5000).map(node).collect();
     let brief = plan(&rules, list(&nodes), &[])
-        .ok()
+        .succeeds()
         .stdout_has("+ taint dedicated=gpu:NoSchedule (5000 nodes)")
         .stdout_has("and 4980 more nodes; --full lists them");
     assert!(brief.stdout.lines().count() < 100, "{brief:?}");
-    let full = plan(&rules, list(&nodes), &["--full"]).ok().stdout;
+    let full = plan(&rules, list(&nodes), &["--full"]).succeeds().stdout;
     assert_eq!(full.matches("\nnode/n").count(), 5000);
 
     fastrand::Rng::with_seed(1).shuffle(&mut nodes);
@@ -42,7 +42,7 @@ fn five_thousand_nodes_that_all_differ_fit_on_two_screens_in_any_order() {
 fn files_as_people_save_them_read_like_clean_ones() {
     let nodes = [node("a", &[], &[]), node("b", &[], &[DEDICATED])];
     let expected = plan(&dedicated(), list(&nodes), &[])
-        .ok()
+        .succeeds()
         .stdout_has("1 of 2 nodes")
         .stdout;
     let [a, b] = nodes
@@ -56,14 +56,14 @@ fn files_as_people_save_them_read_like_clean_ones() {
         format!("\u{feff}{:#}\r\n{:#}\r\n", nodes[0], nodes[1]).into_bytes(),
         json!(nodes).to_string().into_bytes(),
     ] {
-        assert_eq!(plan(&dedicated(), saved, &[]).ok().stdout, expected);
+        assert_eq!(plan(&dedicated(), saved, &[]).succeeds().stdout, expected);
     }
     let [a, b] = nodes.map(|node| scratch_file("node.json", node.to_string()));
     let line = format!(
         "policy plan -f {} --objects {b} --objects {a}",
         file(dedicated())
     );
-    assert_eq!(offline(&line).ok().stdout, expected);
+    assert_eq!(offline(&line).succeeds().stdout, expected);
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn control_characters_in_objects_never_reach_the_terminal() {
             plan(&rules, objects.clone(), &["-o", format]),
             offline(&simulate),
         ] {
-            let output = output.ok().stdout_has("[2J");
+            let output = output.succeeds().stdout_has("[2J");
             let printed = output.stdout + &output.stderr;
             assert!(
                 !printed.contains(['\u{1b}', '\u{9b}', '\u{202e}']),

@@ -8,21 +8,23 @@ fn while_paused_nothing_changes_and_resume_catches_up() {
     let site = Installation::with_policy(&dedicated());
     let admin = site.admin();
     run(admin, "resume --exit-code")
-        .ok()
+        .succeeds()
         .stdout_has("unchanged");
     run(admin, "pause --dry-run")
-        .ok()
+        .succeeds()
         .stdout_has("changed (dry run)");
     run(admin, "pause --exit-code")
         .exits(3)
         .stderr_has("until `nodestamp resume`");
-    run(admin, "pause --exit-code").ok().stdout_has("unchanged");
+    run(admin, "pause --exit-code")
+        .succeeds()
+        .stdout_has("unchanged");
     eventually_eq(|| site.metric("nodestamp_paused", &[]), 1.0);
 
     add_nodes(admin, 1);
     trouble(admin, &["paused"]).stdout_has("nodestamp resume");
     run(admin, "policy plan --exit-code")
-        .ok()
+        .succeeds()
         .stdout_has("audit: + taint dedicated=gpu:NoSchedule (1 node)")
         .stdout_has("paused: ");
     assert!(admin.taints("n00").is_empty());
@@ -48,18 +50,18 @@ fn pausing_works_while_the_stored_policy_is_invalid_or_deleted() {
         .exits(1)
         .stderr_has("is invalid: line 2");
     let paused = || site.metric("nodestamp_paused", &[]);
-    run(admin, "pause").ok();
+    run(admin, "pause").succeeds();
     eventually_eq(paused, 1.0);
-    run(admin, "resume").ok();
+    run(admin, "resume").succeeds();
     eventually_eq(paused, 0.0);
 
     site.set_policy(&dedicated());
-    admin.delete(POLICY_PATH).ok();
+    admin.delete(POLICY_PATH).succeeds();
     run(admin, "resume")
-        .ok()
+        .succeeds()
         .stderr_has("there is no stored policy");
-    run(admin, "pause").ok().stdout_has("created");
+    run(admin, "pause").succeeds().stdout_has("created");
     eventually_eq(paused, 1.0);
-    run(admin, "resume").ok();
+    run(admin, "resume").succeeds();
     eventually_eq(paused, 0.0);
 }

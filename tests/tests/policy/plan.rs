@@ -21,7 +21,7 @@ fn populate(admin: &Api) {
         patient,
         fixtures::pod("safe", "c"),
     ] {
-        admin.create(&paths::pods("shop"), &pod).ok();
+        admin.create(&paths::pods("shop"), &pod).succeeds();
     }
     fixtures::set_pod_ready(admin, "shop", "web", true);
     let budget = json!({"metadata": {"name": "web"}, "spec": {"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}}});
@@ -30,7 +30,7 @@ fn populate(admin: &Api) {
             "/apis/policy/v1/namespaces/shop/poddisruptionbudgets",
             &budget,
         )
-        .ok();
+        .succeeds();
 
     let mut by_affinity = fixtures::daemon_set("by-affinity", &[]);
     let term = json!({"matchExpressions": [{"key": "legacy", "operator": "Exists"}]});
@@ -72,12 +72,12 @@ fn it_shows_changes_evictions_and_warnings_and_the_same_from_saved_objects() {
     let before = versions(admin);
     let plan = format!("policy plan -f {}", file(POLICY));
     assert_eq!(
-        run(admin, &plan).ok().stdout,
+        run(admin, &plan).succeeds().stdout,
         include_str!("fixtures/plan.txt")
     );
     assert_eq!(versions(admin), before);
 
-    let document = run(admin, &format!("{plan} -o json")).ok().json();
+    let document = run(admin, &format!("{plan} -o json")).succeeds().json();
     assert_eq!(
         (&document["changed"], &document["held"]),
         (&json!(true), &json!(false))
@@ -90,19 +90,19 @@ fn it_shows_changes_evictions_and_warnings_and_the_same_from_saved_objects() {
 
     for format in ["json", "yaml"] {
         let saved = admin.kubectl(&["get", "nodes,pods,daemonsets,pdb", "-A", "-o", format]);
-        let saved = file(saved.ok().stdout);
+        let saved = file(saved.succeeds().stdout);
         for flags in ["", "--full", "-o json"] {
             assert_eq!(
                 offline(&format!("{plan} {flags} --objects {saved}"))
-                    .ok()
+                    .succeeds()
                     .stdout,
-                run(admin, &format!("{plan} {flags}")).ok().stdout
+                run(admin, &format!("{plan} {flags}")).succeeds().stdout
             );
         }
     }
-    let nodes_only = file(admin.get(paths::NODES).ok());
+    let nodes_only = file(admin.get(paths::NODES).succeeds());
     offline(&format!("{plan} --objects {nodes_only}"))
-        .ok()
+        .succeeds()
         .stdout_has("2 of 3 nodes would change; the evictions are not known");
 }
 
@@ -116,7 +116,7 @@ fn someone_who_cannot_list_pods_is_told_that_evictions_are_unknown() {
         "{name: out, taints: {present: ['out:NoExecute']}}",
     ]));
     run(&reader, &format!("policy plan -f {evicting}"))
-        .ok()
+        .succeeds()
         .stderr_has("pods is forbidden")
         .stdout_has("the evictions are not known");
     let secrets = file("{version: 1, secrets: [{name: all, redactLastApplied: true}]}");

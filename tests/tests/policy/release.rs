@@ -38,7 +38,7 @@ fn uninstall_and_release_leave_no_gate_record_or_webhook_configuration() {
 
     site.replica(0).stop();
     site.uninstall();
-    run(admin, "policy release").ok();
+    run(admin, "policy release").succeeds();
     assert_eq!((nodes_with(admin, DEDICATED), records(admin)), (3, 0));
     assert_eq!(nodes_with(admin, GATE), 0);
     for kind in [
@@ -52,13 +52,13 @@ fn uninstall_and_release_leave_no_gate_record_or_webhook_configuration() {
         );
     }
     run(admin, "policy release --exit-code")
-        .ok()
+        .succeeds()
         .stdout_has("0 changed, 3 unchanged");
 
     // No server has seen this one, so only the policy tells that its taint is a gate.
     add_node(admin, "late", &[], &[GATE]);
-    run(admin, "policy release --exit-code").ok();
-    run(admin, &format!("policy release -f {}", file(rules()))).ok();
+    run(admin, "policy release --exit-code").succeeds();
+    run(admin, &format!("policy release -f {}", file(rules()))).succeeds();
     assert_eq!(nodes_with(admin, GATE), 0);
 }
 
@@ -83,7 +83,7 @@ fn while_paused_remove_takes_only_what_was_added_and_asks_before_deleting_daemon
         .exits(1)
         .stderr_has("its DaemonSet no longer selects the node");
     assert_eq!(records(admin), 2);
-    run(admin, "policy release --remove --max-evictions 1").ok();
+    run(admin, "policy release --remove --max-evictions 1").succeeds();
     assert_eq!(admin.taints("ours"), ["theirs:NoSchedule"]);
     assert_eq!(admin.taints("hand-made"), [DEDICATED]);
     assert_eq!(
@@ -99,11 +99,11 @@ fn an_unreadable_record_stops_remove_but_not_a_plain_release() {
     let admin = site.admin();
     let mut node = node("n1", &[], &[]);
     node["metadata"]["annotations"][RECORD] = "{".into();
-    admin.create(paths::NODES, &node).ok();
+    admin.create(paths::NODES, &node).succeeds();
     run(admin, "policy release --remove")
         .exits(1)
         .stderr_has("cannot tell what to remove");
     assert_eq!(records(admin), 1);
-    run(admin, "policy release").ok();
+    run(admin, "policy release").succeeds();
     assert_eq!(records(admin), 0);
 }

@@ -46,9 +46,9 @@ fn plan_lists_and_sync_mends_existing_secrets_and_neither_shows_a_value() {
     for namespace in ["shop", "kube-system", "vault"] {
         admin.ensure_namespace(namespace);
         let apply = Run::kubectl().identity(admin).args(["apply", "-f", "-"]);
-        apply.stdin(manifest(namespace)).output().ok();
+        apply.stdin(manifest(namespace)).output().succeeds();
     }
-    let stored = |namespace| admin.get(&paths::secret(namespace, "db")).ok();
+    let stored = |namespace| admin.get(&paths::secret(namespace, "db")).succeeds();
     let before = ["shop", "kube-system", "vault"].map(stored);
     assert!(
         before[0]["metadata"]["annotations"][LAST_APPLIED]
@@ -57,7 +57,7 @@ fn plan_lists_and_sync_mends_existing_secrets_and_neither_shows_a_value() {
     );
 
     clean(run(admin, "policy plan"))
-        .ok()
+        .succeeds()
         .stdout_has(
             "secret/db -n shop\n  + label tier=production (rule hygiene)\n  - annotation debug",
         )
@@ -67,13 +67,13 @@ fn plan_lists_and_sync_mends_existing_secrets_and_neither_shows_a_value() {
     let saved = file(
         admin
             .kubectl(&["get", "secrets", "-n", "shop", "-o", "yaml"])
-            .ok()
+            .succeeds()
             .stdout,
     );
     for flags in ["--full", "-o json", "-o yaml"] {
-        let live = clean(run(admin, &format!("policy plan -v {flags}"))).ok();
+        let live = clean(run(admin, &format!("policy plan -v {flags}"))).succeeds();
         let line = format!("policy plan -f {} --objects {saved} {flags}", file(POLICY));
-        assert_eq!(clean(offline(&line)).ok().stdout, live.stdout);
+        assert_eq!(clean(offline(&line)).succeeds().stdout, live.stdout);
     }
     for format in ["text", "json", "yaml", "patch", "name"] {
         for mode in ["client", "server"] {
@@ -86,7 +86,7 @@ fn plan_lists_and_sync_mends_existing_secrets_and_neither_shows_a_value() {
     }
     assert_eq!(stored("shop"), before[0]);
 
-    clean(run(admin, "policy sync -v -o json")).ok();
+    clean(run(admin, "policy sync -v -o json")).succeeds();
     let after = stored("shop");
     assert_eq!(after["data"], before[0]["data"]);
     assert_eq!(after["metadata"]["labels"], json!({"tier": "production"}));
@@ -98,7 +98,7 @@ fn plan_lists_and_sync_mends_existing_secrets_and_neither_shows_a_value() {
     );
     assert_eq!(["kube-system", "vault"].map(stored), before[1..]);
     clean(run(admin, "policy plan --exit-code"))
-        .ok()
+        .succeeds()
         .stdout_has("ends in a newline");
 }
 

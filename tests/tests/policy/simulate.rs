@@ -37,17 +37,17 @@ fn it_predicts_what_the_api_server_stores_and_warns() {
         (admin, "admin"),
     ] {
         let predicted = simulate(&format!("--object {} --as {user} -o json", file(&sent)))
-            .ok()
+            .succeeds()
             .json();
         let stored = api
             .create(&format!("{}?dryRun=All", paths::NODES), &sent)
-            .ok();
+            .succeeds();
         assert_eq!(gist(&predicted["object"]), gist(&stored));
         let role = &stored["metadata"]["labels"]["node-role.kubernetes.io/gpu"];
         assert_eq!(role.is_string(), user == "admin");
     }
 
-    let old = admin.create(paths::NODES, &sent).ok();
+    let old = admin.create(paths::NODES, &sent).succeeds();
     let mut new = old.clone();
     new["metadata"]["labels"]["tier"] = "tin".into();
     let predicted = simulate(&format!(
@@ -55,12 +55,12 @@ fn it_predicts_what_the_api_server_stores_and_warns() {
         file(&old),
         file(&new)
     ))
-    .ok()
+    .succeeds()
     .json();
     let answer = admin.put(&paths::node("n1"), &new);
     assert_eq!(predicted["warnings"], json!(answer.warnings));
     assert_eq!(answer.warnings.len(), 1);
-    assert_eq!(gist(&predicted["object"]), gist(&answer.ok()));
+    assert_eq!(gist(&predicted["object"]), gist(&answer.succeeds()));
 }
 
 #[test]
@@ -70,7 +70,7 @@ fn the_text_names_each_changes_rule() {
         file(node("n1", &[], &[]))
     ));
     assert_eq!(
-        output.ok().stdout,
+        output.succeeds().stdout,
         "create node/n1: allowed, with changes\n  + taint dedicated=gpu:NoSchedule (rule gpu)\n  + label tier=gold (rule gpu)\n"
     );
 }
@@ -84,15 +84,15 @@ fn a_denial_exits_1_and_depends_on_who_writes() {
             .exits(1)
             .stdout_has("update node/n1: denied\n  ! rule \"boundary\"");
     }
-    simulate(&format!("{update} --as-group platform")).ok();
+    simulate(&format!("{update} --as-group platform")).succeeds();
 
     let delete = format!("--old {}", file(fixtures::secret("db", &[])));
     simulate(&delete)
         .exits(1)
         .stdout_has("delete secret/db -n default: denied");
-    simulate(&format!("{delete} --as system:serviceaccount:ops:deployer")).ok();
+    simulate(&format!("{delete} --as system:serviceaccount:ops:deployer")).succeeds();
     simulate(&format!("{delete} -n kube-system"))
-        .ok()
+        .succeeds()
         .stderr_has("no rule applies");
 }
 

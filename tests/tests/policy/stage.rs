@@ -52,7 +52,8 @@ pub fn node(name: &str, labels: &[(&str, &str)], taints: &[&str]) -> Value {
 }
 
 pub fn add_node(api: &Api, name: &str, labels: &[(&str, &str)], taints: &[&str]) {
-    api.create(paths::NODES, &node(name, labels, taints)).ok();
+    api.create(paths::NODES, &node(name, labels, taints))
+        .succeeds();
 }
 
 /// `n00`, `n01` and so on.
@@ -77,7 +78,7 @@ pub fn name(object: &Value) -> String {
 
 /// A DaemonSet, and its pod on `node` as its controller would make it.
 pub fn add_daemon_set(api: &Api, namespace: &str, set: &Value, node: &str) {
-    let set = api.create(&paths::daemonsets(namespace), set).ok();
+    let set = api.create(&paths::daemonsets(namespace), set).succeeds();
     let mut pod = fixtures::pod(&name(&set), node);
     for field in ["tolerations", "nodeSelector"] {
         pod["spec"][field] = set["spec"]["template"]["spec"][field].clone();
@@ -86,7 +87,7 @@ pub fn add_daemon_set(api: &Api, namespace: &str, set: &Value, node: &str) {
         "apiVersion": "apps/v1", "kind": "DaemonSet", "controller": true,
         "name": name(&set), "uid": set["metadata"]["uid"],
     }]);
-    api.create(&paths::pods(namespace), &pod).ok();
+    api.create(&paths::pods(namespace), &pod).succeeds();
 }
 
 /// Waits until `status` finds exactly these problems, and returns its text.
@@ -110,5 +111,5 @@ pub fn trouble(api: &Api, ids: &[&str]) -> Output {
 /// Waits until the server has every node in line.
 #[track_caller]
 pub fn settled(api: &Api) -> Output {
-    run(api, "status --wait --timeout 90s").ok()
+    run(api, "status --wait --timeout 90s").succeeds()
 }

@@ -9,12 +9,12 @@ fn a_healthy_install_exits_0_and_the_probes_store_nothing() {
     let site = Installation::with_policy(&dedicated());
     let admin = site.admin();
     add_nodes(admin, 2);
-    let stored = admin.get(POLICY_PATH).ok();
+    let stored = admin.get(POLICY_PATH).succeeds();
     let digest =
         offline(&format!("policy check {} -o json", file(dedicated()))).json()["digest"].take();
     settled(admin);
     let output = run(admin, "status")
-        .ok()
+        .succeeds()
         .stdout_has(&format!("{}, as stored", digest.as_str().unwrap()))
         .stdout_has("reached by the API server")
         .stdout_has("fails open")
@@ -22,17 +22,17 @@ fn a_healthy_install_exits_0_and_the_probes_store_nothing() {
         .stdout_has("valid until")
         .stdout_has("nodestamp is healthy");
     assert_eq!(output.stderr, "");
-    assert_eq!(admin.get(POLICY_PATH).ok(), stored);
+    assert_eq!(admin.get(POLICY_PATH).succeeds(), stored);
     assert_eq!(versions(admin).len(), 2);
 
     site.cluster()
         .grant("viewer", &["get"], &["configmaps", "leases"]);
     trouble(&site.cluster().user("viewer", &[]), &["unproven"]).stdout_has("who may create nodes");
 
-    admin.delete(POLICY_PATH).ok();
+    admin.delete(POLICY_PATH).succeeds();
     trouble(admin, &["no-policy"]).stdout_has("the last good one is in force until a restart");
-    site.store_policy(&dedicated()).ok();
-    admin.delete(MUTATING_WEBHOOKS).ok();
+    site.store_policy(&dedicated()).succeeds();
+    admin.delete(MUTATING_WEBHOOKS).succeeds();
     trouble(admin, &["incomplete", "unreachable"])
         .stdout_has("lacks its MutatingWebhookConfiguration")
         .stdout_has("/mutate unreachable, /validate reached");
@@ -54,7 +54,7 @@ fn with_every_replica_down_the_webhook_is_unreachable_and_wait_sees_it_return() 
 
     let waiting = command(admin, "status --wait --timeout 90s").spawn();
     site.start_replica();
-    waiting.wait().ok().stdout_has("3 in line");
+    waiting.wait().succeeds().stdout_has("3 in line");
     assert_eq!(nodes_with(admin, DEDICATED), 3);
 
     site.uninstall();
@@ -71,7 +71,7 @@ fn nodes_that_wait_for_their_turn_are_no_problem_but_time_a_wait_out() {
     nodestamp_tests::eventually("they wait", || {
         run(admin, "status").stdout.contains("2 waiting")
     });
-    run(admin, "status").ok();
+    run(admin, "status").succeeds();
     run(admin, "status --wait --timeout 1s")
         .exits(4)
         .stderr_has("2 nodes not yet in line");
@@ -94,7 +94,7 @@ fn a_stuck_gate_a_failing_node_and_an_expiring_certificate_each_say_what_to_do()
     add_node(admin, "gated", &[], &[GATE]);
     admin
         .create(paths::NODES, &fixtures::node("refused", &[]))
-        .ok();
+        .succeeds();
     let proxy = Proxy::start(&site.server_identity(), |request| {
         match request.method == "PATCH" && request.path.contains("/nodes/refused") {
             true => Action::Answer(
@@ -129,7 +129,7 @@ fn a_leader_whose_clock_is_wrong_is_known_by_its_renewals() {
         let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "nodestamp"}, "spec": spec});
         admin
             .apply(&paths::lease(NAMESPACE, "nodestamp"), &lease)
-            .ok();
+            .succeeds();
     };
     renew(0);
     let mut status = command(admin, "status").spawn();

@@ -28,7 +28,7 @@ fn with_nothing_installed_it_applies_a_file_and_cleans_up_after_it() {
         "node/n1 changed\n  + taint dedicated=gpu:NoSchedule\n"
     );
     let before = versions(admin);
-    sync(&dedicated()).ok().stdout_has("unchanged");
+    sync(&dedicated()).succeeds().stdout_has("unchanged");
     assert_eq!(versions(admin), before);
 
     sync("version: 1").exits(3);
@@ -51,13 +51,13 @@ fn a_file_is_refused_while_a_different_policy_is_live_even_one_that_is_no_longer
         .exits(2)
         .stderr_has("installed in nodestamp-system");
     let same = file(format!("# Only the comments differ.\n{}", dedicated()));
-    run(admin, &format!("policy sync -f {same}")).ok();
+    run(admin, &format!("policy sync -f {same}")).succeeds();
 
-    admin.delete(POLICY_PATH).ok();
+    admin.delete(POLICY_PATH).succeeds();
     run(admin, &other)
         .exits(1)
         .stderr_has("keeps the last good one in force");
-    run(admin, &format!("policy sync -f {}", file(dedicated()))).ok();
+    run(admin, &format!("policy sync -f {}", file(dedicated()))).succeeds();
     assert_eq!(versions(admin), before);
 }
 
@@ -69,14 +69,14 @@ fn a_paced_sync_ends_at_a_pause_a_revert_or_ctrl_c() {
     let slow = policy(&["{name: out, taints: {present: ['out:NoExecute']}}"])
         + "rollout: {evictionInterval: 1h}";
     let start = |done| {
-        site.store_policy(&slow).ok();
+        site.store_policy(&slow).succeeds();
         let sync = command(admin, "policy sync --yes").spawn();
         eventually_eq(|| nodes_with(admin, "out:NoExecute"), done);
         sync
     };
 
     let sync = start(1);
-    run(admin, "pause").ok();
+    run(admin, "pause").succeeds();
     sync.wait()
         .exits(1)
         .stderr_has("stopped: the policy is paused")
@@ -84,10 +84,10 @@ fn a_paced_sync_ends_at_a_pause_a_revert_or_ctrl_c() {
     run(admin, "policy sync --yes")
         .exits(1)
         .stderr_has("nodestamp resume");
-    run(admin, "resume").ok();
+    run(admin, "resume").succeeds();
 
     let sync = start(2);
-    site.store_policy("version: 1").ok();
+    site.store_policy("version: 1").succeeds();
     sync.wait()
         .exits(1)
         .stderr_has("stopped: a different policy is live");
@@ -108,11 +108,11 @@ fn it_lifts_a_gate_once_the_daemon_sets_pod_is_ready() {
     let gate = format!(
         "{{name: wait, gate: {{taint: '{GATE}', until: [{{daemonSet: {namespace}/agent}}]}}}}"
     );
-    site.store_policy(&policy(&[&gate])).ok();
-    run(admin, "policy sync").ok();
+    site.store_policy(&policy(&[&gate])).succeeds();
+    run(admin, "policy sync").succeeds();
     assert_eq!(admin.taints("n1"), [GATE]);
     fixtures::set_pod_ready(admin, &namespace, "agent", true);
-    run(admin, "policy sync").ok();
+    run(admin, "policy sync").succeeds();
     assert!(admin.taints("n1").is_empty());
 }
 

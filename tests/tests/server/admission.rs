@@ -45,7 +45,7 @@ fn a_created_node_gets_the_whole_plan_and_a_record_that_it_brings_is_ignored() {
     let site = Installation::with_policy(POLICY);
     let created = site.admin().create(paths::NODES, &untidy_node("n1"));
     assert_eq!(created.warnings, NOTHING);
-    let node = created.ok();
+    let node = created.succeeds();
     assert_eq!(
         fixtures::taints(&node),
         ["own:NoSchedule", GPU, "drain:NoExecute"]
@@ -70,7 +70,7 @@ fn a_created_node_gets_the_whole_plan_and_a_record_that_it_brings_is_ignored() {
     );
 
     let bare = json!({"metadata": {"name": "bare"}});
-    let bare = site.admin().create(paths::NODES, &bare).ok();
+    let bare = site.admin().create(paths::NODES, &bare).succeeds();
     assert_eq!(bare["metadata"]["annotations"], Value::Null);
 }
 
@@ -78,7 +78,7 @@ fn a_created_node_gets_the_whole_plan_and_a_record_that_it_brings_is_ignored() {
 fn a_kubelet_joins_without_its_role_label_and_has_it_right_after() {
     let site = Installation::with_policy(POLICY);
     let kubelet = site.cluster().kubelet("n1");
-    let node = kubelet.create(paths::NODES, &untidy_node("n1")).ok();
+    let node = kubelet.create(paths::NODES, &untidy_node("n1")).succeeds();
     assert_eq!(
         fixtures::taints(&node),
         ["own:NoSchedule", GPU, "drain:NoExecute"]
@@ -122,7 +122,7 @@ fn a_kubelet_or_a_status_write_has_only_its_own_label_changes_undone() {
                     TIER_UNDONE
                 ]
             );
-            let node = answer.ok();
+            let node = answer.succeeds();
             assert_eq!(
                 ["tier", "beta.example.com/x", "own"].map(|key| label(&node, key)),
                 [Some("premium"), None, Some("kept")]
@@ -133,7 +133,7 @@ fn a_kubelet_or_a_status_write_has_only_its_own_label_changes_undone() {
             );
         }
     }
-    let node = relabel(site.admin(), &paths::node_status("n1"), json!({ROLE: null})).ok();
+    let node = relabel(site.admin(), &paths::node_status("n1"), json!({ROLE: null})).succeeds();
     assert_eq!(label(&node, ROLE), Some(""));
 }
 
@@ -143,20 +143,20 @@ fn a_kubelets_writes_pass_while_its_node_is_out_of_line() {
     let kubelet = Kubelet::join(site.cluster(), "n1", &[]);
     // Joining the pool makes a taint and a role due, and a patch with either would get it a 403.
     for path in [paths::node("n1"), paths::node_status("n1")] {
-        let node = relabel(&kubelet.api, &path, json!({"pool": "gpu"})).ok();
+        let node = relabel(&kubelet.api, &path, json!({"pool": "gpu"})).succeeds();
         assert_eq!(fixtures::taints(&node), NOTHING);
         assert_eq!((label(&node, "tier"), record(&node)), (None, Value::Null));
         eventually_eq(|| site.admin().taints("n1"), [GPU]);
 
-        let node = relabel(&kubelet.api, &path, json!({"pool": null})).ok();
+        let node = relabel(&kubelet.api, &path, json!({"pool": null})).succeeds();
         assert_eq!(fixtures::taints(&node), [GPU]);
         eventually_eq(|| site.admin().taints("n1"), NOTHING);
     }
 
     // The eviction's turn is an hour away, so from here on the node stays out of line.
-    relabel(&kubelet.api, &paths::node("n1"), json!({"drain": ""})).ok();
+    relabel(&kubelet.api, &paths::node("n1"), json!({"drain": ""})).succeeds();
     status_when(&site, |status| status.nodes.waiting == 1);
-    kubelet.heartbeat().ok();
+    kubelet.heartbeat().succeeds();
     for (turn, path) in [paths::node("n1"), paths::node_status("n1")]
         .iter()
         .enumerate()
@@ -165,7 +165,7 @@ fn a_kubelets_writes_pass_while_its_node_is_out_of_line() {
         node["metadata"]["labels"]["turn"] = turn.to_string().into();
         node["metadata"]["annotations"]["csi.example.com/id"] = turn.to_string().into();
         assert_eq!(
-            fixtures::taints(&kubelet.api.put(path, &node).ok()),
+            fixtures::taints(&kubelet.api.put(path, &node).succeeds()),
             NOTHING
         );
         // A stale write must stay a conflict, which clients retry.
@@ -182,7 +182,7 @@ fn an_admins_update_is_undone_with_a_warning_that_names_the_rule() {
 
     admin
         .kubectl(&["taint", "node", "n1", "dedicated-"])
-        .ok()
+        .succeeds()
         .stderr_has(&format!(r#"change undone: rule "gpu" wants taint {GPU}"#));
     let answer = retaint(
         admin,
@@ -200,18 +200,21 @@ fn an_admins_update_is_undone_with_a_warning_that_names_the_rule() {
             r#"nodestamp: change undone: rule "gpu" wants no taint legacy:NoExecute"#.to_owned()
         ]
     );
-    assert_eq!(fixtures::taints(&answer.ok()), [GPU, "own:NoSchedule"]);
+    assert_eq!(
+        fixtures::taints(&answer.succeeds()),
+        [GPU, "own:NoSchedule"]
+    );
 
     let answer = relabel(admin, &path, json!({"tier": null}));
     assert_eq!(answer.warnings, [TIER_UNDONE]);
-    assert_eq!(label(&answer.ok(), "tier"), Some("premium"));
+    assert_eq!(label(&answer.succeeds(), "tier"), Some("premium"));
 
     let answer = admin.merge_patch(&path, &json!({"metadata": {"annotations": null}}));
     assert_has(
         &answer.warnings.concat(),
         "nodestamp.io/record was put back",
     );
-    assert_eq!(record(&answer.ok()), recorded);
+    assert_eq!(record(&answer.succeeds()), recorded);
 }
 
 #[test]
@@ -222,14 +225,14 @@ fn an_admins_update_brings_what_it_causes_except_an_eviction() {
 
     let answer = relabel(admin, &path, json!({"pool": "gpu", "drain": ""}));
     assert_eq!(answer.warnings, NOTHING);
-    let node = answer.ok();
+    let node = answer.succeeds();
     assert_eq!(fixtures::taints(&node), [GPU]);
     assert_eq!(
         ["tier", ROLE, "beta.example.com/x"].map(|key| label(&node, key)),
         [Some("premium"), Some(""), None]
     );
 
-    let node = relabel(admin, &path, json!({"pool": null})).ok();
+    let node = relabel(admin, &path, json!({"pool": null})).succeeds();
     assert_eq!(fixtures::taints(&node), NOTHING);
     assert_eq!((label(&node, "tier"), record(&node)), (None, Value::Null));
 }
@@ -251,7 +254,7 @@ fn an_entry_that_cannot_be_filled_in_is_skipped_and_the_node_still_joins() {
         let answer = kubelet.create(paths::NODES, &fixtures::node(name, labels));
         assert_has(&answer.warnings.concat(), r#"rule "roles" skips"#);
         assert_has(&answer.warnings.concat(), why);
-        answer.ok();
+        answer.succeeds();
     }
     let before = versions(&site);
     settle(&site);

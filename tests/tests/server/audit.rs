@@ -33,7 +33,7 @@ fn assert_only_reports(site: &Installation) {
         created.warnings,
         [r#"nodestamp: audit: rule "stamp" would add taint a:NoSchedule"#]
     );
-    let node = created.ok();
+    let node = created.succeeds();
     assert_eq!(
         (fixtures::taints(&node).len(), record(&node)),
         (0, Value::Null)
@@ -43,7 +43,7 @@ fn assert_only_reports(site: &Installation) {
         &moved.warnings.concat(),
         r#"audit: rule "guard" would deny this: label zone is protected"#,
     );
-    assert_eq!(label(&moved.ok(), "zone"), Some("b"));
+    assert_eq!(label(&moved.succeeds(), "zone"), Some("b"));
 
     let path = paths::secret("default", "db");
     let created = admin.create(
@@ -56,7 +56,7 @@ fn assert_only_reports(site: &Installation) {
         r#"audit: rule "vault" would add label tier=prod"#,
     );
     assert_has(&warnings, r#"would deny this: the value of "k""#);
-    assert_eq!(label(&created.ok(), "tier"), None);
+    assert_eq!(label(&created.succeeds(), "tier"), None);
     for answer in [
         admin.merge_patch(&path, &json!({"stringData": {"k": "w"}})),
         admin.delete(&path),
@@ -65,7 +65,7 @@ fn assert_only_reports(site: &Installation) {
             &answer.warnings.concat(),
             "is protected, and only group ops may",
         );
-        answer.ok();
+        answer.succeeds();
     }
 
     assert!(!settle(site).enforcing);

@@ -50,7 +50,7 @@ fn a_node_that_keeps_failing_is_retried_ever_more_slowly_until_it_recovers() {
             &paths::node("bad"),
             json!({"turn": turn.to_string()}),
         )
-        .ok();
+        .succeeds();
         tap.writes_to("bad").len() >= 4
     });
     for (gap, least) in gaps(&tap.writes_to("bad")).into_iter().zip([150, 300, 600]) {
@@ -71,16 +71,16 @@ fn a_controller_that_keeps_undoing_a_change_is_reported_and_not_raced() {
     let rival = site.server_identity();
     for _ in 0..6 {
         eventually_eq(|| site.admin().taints("fought"), [TAINT]);
-        retaint(&rival, "fought", &[]).ok();
+        retaint(&rival, "fought", &[]).succeeds();
     }
     let gaps = gaps(&tap.writes_to("fought"));
     assert!(gaps[3] >= Duration::from_millis(600), "{gaps:?}");
     assert!(gaps[4] >= Duration::from_millis(1200), "{gaps:?}");
 
-    retaint(&rival, "calm", &[]).ok();
+    retaint(&rival, "calm", &[]).succeeds();
     let status = status_when(&site, |status| {
         if !site.admin().taints("fought").is_empty() {
-            retaint(&rival, "fought", &[]).ok();
+            retaint(&rival, "fought", &[]).succeeds();
         }
         (status.nodes.in_line, status.nodes.failing) == (1, 1)
     });
@@ -130,7 +130,7 @@ fn a_repeating_gate_that_never_sticks_is_slowed_too_and_leaves_no_event() {
 
     site.wait_until_reached();
     let kubelet = Kubelet::join(site.cluster(), "sound", &[]);
-    kubelet.set_condition("Up", "True").ok();
+    kubelet.set_condition("Up", "True").succeeds();
     let subjects = || {
         let events = site.admin().list(&paths::events("default")).into_iter();
         events

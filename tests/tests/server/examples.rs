@@ -48,7 +48,7 @@ fn every_example_has_a_test() {
 #[track_caller]
 fn assert_kept_off(site: &Installation, pod: &str, taint: &str) {
     eventually("the scheduler turns the pod down", || {
-        let pod = site.admin().get(pod).ok();
+        let pod = site.admin().get(pod).succeeds();
         assert_eq!(
             pod["spec"]["nodeName"],
             Value::Null,
@@ -73,7 +73,7 @@ fn a_hand_made_taint_is_adopted_and_goes_with_its_rule(policy: &str) {
     let by_hand = ["dedicated=db:NoSchedule", "db-only:NoSchedule"];
     for name in ["db-1", "web-1"] {
         add_nodes(&site, &[name], &[]);
-        retaint(site.admin(), name, &by_hand).ok();
+        retaint(site.admin(), name, &by_hand).succeeds();
     }
     site.set_policy(policy);
     eventually_eq(|| site.admin().taints("db-1"), [by_hand[0]]);
@@ -95,10 +95,10 @@ fn gpu_nodes_take_only_pods_that_tolerate_them(policy: &str) {
     let mut trainer = fixtures::pod("trainer", "");
     trainer["spec"]["tolerations"] = json!([{"key": "dedicated", "value": "gpu"}]);
     for pod in [trainer, fixtures::pod("web", "")] {
-        admin.create(&paths::pods("default"), &pod).ok();
+        admin.create(&paths::pods("default"), &pod).succeeds();
     }
     eventually_eq(
-        || admin.get(&paths::pod("default", "trainer")).ok()["spec"]["nodeName"].take(),
+        || admin.get(&paths::pod("default", "trainer")).succeeds()["spec"]["nodeName"].take(),
         "n1",
     );
     assert_kept_off(&site, &paths::pod("default", "web"), TAINT);
@@ -131,9 +131,12 @@ fn only_the_platform_team_moves_the_pci_boundary(policy: &str) {
     for (value, taints) in [(json!("true"), &[TAINT][..]), (json!(null), &[])] {
         let denied = relabel(admin, &path, json!({PCI: value})).refused(403);
         assert_has(&denied, "only group platform-admins may change it");
-        relabel(&team, &path, json!({PCI: value})).ok();
+        relabel(&team, &path, json!({PCI: value})).succeeds();
         eventually_eq(|| admin.taints("n1"), taints);
-        assert_eq!(fixtures::taints(&retaint(admin, "n1", &[]).ok()), taints);
+        assert_eq!(
+            fixtures::taints(&retaint(admin, "n1", &[]).succeeds()),
+            taints
+        );
     }
     assert_has(
         &retaint(admin, "n1", &[TAINT]).refused(403),
@@ -151,8 +154,11 @@ fn a_node_shows_its_pool_as_a_role_that_its_kubelet_cannot_choose(policy: &str) 
     let choice = relabel(&kubelet.api, &path, json!({POOL: "ingress"}));
     assert_has(&choice.refused(403), r#"rule "pool-is-fixed""#);
 
-    relabel(admin, &path, json!({POOL: "web"})).ok();
-    let row = admin.kubectl(&["get", "nodes", "--no-headers"]).ok().stdout;
+    relabel(admin, &path, json!({POOL: "web"})).succeeds();
+    let row = admin
+        .kubectl(&["get", "nodes", "--no-headers"])
+        .succeeds()
+        .stdout;
     assert_eq!(row.split_whitespace().nth(2), Some("web"), "{row}");
 }
 
@@ -163,13 +169,13 @@ fn values_stay_out_of_annotations_and_production_is_guarded(policy: &str) {
         let mut manifest = fixtures::secret("db", &[]);
         manifest["stringData"] = json!({"password": "hunter2\n"});
         kubectl_apply(admin, &manifest, &["-n", namespace])
-            .ok()
+            .succeeds()
             .stderr_has(r#"rule "hygiene": the value of "password""#);
-        let stored = admin.get(&paths::secret(namespace, "db")).ok();
+        let stored = admin.get(&paths::secret(namespace, "db")).succeeds();
         assert!(!stored["metadata"].to_string().contains("hunter2"));
         assert_eq!(label(&stored, "example.com/tier"), tier);
     }
-    admin.delete(&paths::secret("default", "db")).ok();
+    admin.delete(&paths::secret("default", "db")).succeeds();
 
     let (path, change) = (
         paths::secret(&production, "db"),
@@ -188,8 +194,8 @@ fn values_stay_out_of_annotations_and_production_is_guarded(policy: &str) {
     site.cluster()
         .user(issuer, &["system:masters"])
         .merge_patch(&path, &change)
-        .ok();
-    editor(&site, &["platform-admins"]).delete(&path).ok();
+        .succeeds();
+    editor(&site, &["platform-admins"]).delete(&path).succeeds();
 }
 
 fn a_waiting_pod_is_placed_only_once_the_agent_runs(policy: &str) {
@@ -202,10 +208,10 @@ fn a_waiting_pod_is_placed_only_once_the_agent_runs(policy: &str) {
             &paths::daemonsets("security"),
             &fixtures::daemon_set("agent", &[]),
         )
-        .ok();
+        .succeeds();
     admin
         .create(&paths::pods("default"), &fixtures::pod("web", ""))
-        .ok();
+        .succeeds();
     let _kubelet = schedulable(&site, &[], GATE);
 
     let agent = daemon_pod(admin, "security", "n1");
@@ -214,6 +220,9 @@ fn a_waiting_pod_is_placed_only_once_the_agent_runs(policy: &str) {
     assert_eq!(admin.taints("n1"), [GATE]);
 
     fixtures::set_pod_ready(admin, "security", &agent, true);
-    eventually_eq(|| admin.get(&web).ok()["spec"]["nodeName"].take(), "n1");
+    eventually_eq(
+        || admin.get(&web).succeeds()["spec"]["nodeName"].take(),
+        "n1",
+    );
     assert_eq!(admin.taints("n1"), NOTHING);
 }

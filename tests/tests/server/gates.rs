@@ -22,7 +22,7 @@ fn run_pod(admin: &Api, namespace: &str, node: &str, owner: Option<&Value>) {
         let uid = &owner["metadata"]["uid"];
         pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": uid, "controller": true}]);
     }
-    admin.create(&paths::pods(namespace), &pod).ok();
+    admin.create(&paths::pods(namespace), &pod).succeeds();
     fixtures::set_pod_ready(admin, namespace, node, true);
 }
 
@@ -33,14 +33,14 @@ fn a_gate_lifts_when_its_condition_holds_or_by_hand_and_never_returns() {
         ["n1", "by-hand", "waiting"].map(|name| Kubelet::join(site.cluster(), name, &[]));
     assert_eq!(kubelet.born_with, [GATE]);
 
-    waiting.set_condition("DriverReady", "False").ok();
-    kubelet.set_condition("DriverReady", "True").ok();
+    waiting.set_condition("DriverReady", "False").succeeds();
+    kubelet.set_condition("DriverReady", "True").succeeds();
     eventually_eq(|| site.admin().taints("n1"), NOTHING);
-    kubelet.set_condition("DriverReady", "False").ok();
+    kubelet.set_condition("DriverReady", "False").succeeds();
     let removed = retaint(site.admin(), "by-hand", &[]);
     assert_eq!(removed.warnings, NOTHING);
     assert_eq!(
-        record(&removed.ok()),
+        record(&removed.succeeds()),
         json!({"version": 1, "passed": [GATE]})
     );
 
@@ -59,7 +59,7 @@ fn a_gate_lifts_when_its_condition_holds_or_by_hand_and_never_returns() {
     assert_eq!(status.gates[0].waits_for, ["condition DriverReady=True"]);
 
     site.set_paused(true);
-    waiting.set_condition("DriverReady", "True").ok();
+    waiting.set_condition("DriverReady", "True").succeeds();
     eventually_eq(|| tainted(&site, GATE), NOTHING);
 }
 
@@ -68,13 +68,13 @@ fn a_repeating_gate_follows_its_condition_however_often_it_flips() {
     let site = Installation::with_policy(&gate(DRIVER, true));
     let kubelet = Kubelet::join(site.cluster(), "n1", &[]);
     for _ in 0..6 {
-        kubelet.set_condition("DriverReady", "True").ok();
+        kubelet.set_condition("DriverReady", "True").succeeds();
         eventually_eq(|| site.admin().taints("n1"), NOTHING);
-        kubelet.set_condition("DriverReady", "False").ok();
+        kubelet.set_condition("DriverReady", "False").succeeds();
         eventually_eq(|| site.admin().taints("n1"), [GATE]);
     }
     assert!(!site.replica(0).log().contains("backing off"));
-    retaint(site.admin(), "n1", &[]).ok();
+    retaint(site.admin(), "n1", &[]).succeeds();
     eventually_eq(|| site.admin().taints("n1"), [GATE]);
 }
 
@@ -83,11 +83,11 @@ fn a_missed_gate_is_added_and_deleting_its_rule_lifts_it_without_a_hold() {
     let site = Installation::with_policy(&gate(DRIVER, false));
     add_nodes(&site, &["by-hand"], &[]);
     while_down(&site, || {
-        retaint(site.admin(), "by-hand", &[]).ok();
+        retaint(site.admin(), "by-hand", &[]).succeeds();
         add_nodes(&site, &numbered(5), &[]);
         let ready = Kubelet::join(site.cluster(), "ready", &[]);
-        retaint(site.admin(), "ready", &[GATE]).ok();
-        ready.set_condition("DriverReady", "True").ok();
+        retaint(site.admin(), "ready", &[GATE]).succeeds();
+        ready.set_condition("DriverReady", "True").succeeds();
     });
     settle(&site);
     assert_eq!(tainted(&site, GATE), numbered(5));
@@ -106,7 +106,7 @@ fn a_gate_waits_for_all_of_until_and_only_for_the_daemon_sets_own_pod_on_that_no
             &paths::daemonsets(&namespace),
             &fixtures::daemon_set("agent", &[]),
         )
-        .ok();
+        .succeeds();
     let tap = Tap::start(&site, &[]);
     site.wait_until_reached();
     settle(&site);
@@ -125,7 +125,7 @@ fn a_gate_waits_for_all_of_until_and_only_for_the_daemon_sets_own_pod_on_that_no
     for name in ["no-pod", "look-alike", "no-driver", "both"] {
         let kubelet = Kubelet::join(site.cluster(), name, &[]);
         if name != "no-driver" {
-            kubelet.set_condition("DriverReady", "True").ok();
+            kubelet.set_condition("DriverReady", "True").succeeds();
         }
         if name != "no-pod" {
             run_pod(
@@ -156,7 +156,7 @@ fn a_repeating_gate_closes_when_the_pod_goes_but_not_when_the_server_restarts() 
             &paths::daemonsets(&namespace),
             &fixtures::daemon_set("agent", &[]),
         )
-        .ok();
+        .succeeds();
     site.set_policy(&gate(&format!("{{daemonSet: {namespace}/agent}}"), true));
     add_nodes(&site, &["n1"], &[]);
     run_pod(admin, &namespace, "n1", Some(&agent));
@@ -171,7 +171,7 @@ fn a_repeating_gate_closes_when_the_pod_goes_but_not_when_the_server_restarts() 
     eventually_eq(|| admin.taints("n1"), [GATE]);
     fixtures::set_pod_ready(admin, &namespace, "n1", true);
     eventually_eq(|| admin.taints("n1"), NOTHING);
-    admin.delete(&paths::pod(&namespace, "n1")).ok();
+    admin.delete(&paths::pod(&namespace, "n1")).succeeds();
     eventually_eq(|| admin.taints("n1"), [GATE]);
 }
 
@@ -196,15 +196,15 @@ fn a_daemon_set_that_can_never_open_the_gate_is_reported() {
 
     let path = paths::daemonset(&namespace, "agent");
     let mut agent = fixtures::daemon_set("agent", &[("pool", "gpu")]);
-    admin.apply(&path, &agent).ok();
+    admin.apply(&path, &agent).succeeds();
     reports(Some("is not meant for this node"));
-    relabel(admin, &paths::node("n1"), json!({"pool": "gpu"})).ok();
+    relabel(admin, &paths::node("n1"), json!({"pool": "gpu"})).succeeds();
     reports(None);
     agent["spec"]["template"]["spec"]["tolerations"] =
         json!([{"key": "other", "operator": "Exists"}]);
-    admin.apply(&path, &agent).ok();
+    admin.apply(&path, &agent).succeeds();
     reports(Some("does not tolerate gate:NoSchedule"));
-    admin.delete(&path).ok();
+    admin.delete(&path).succeeds();
     reports(Some("does not exist"));
     assert_eq!(admin.taints("n1"), [GATE]);
 }

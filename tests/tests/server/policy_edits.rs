@@ -21,7 +21,7 @@ fn manifest(data: Value) -> Value {
 fn an_edit_reaches_old_and_new_nodes_without_a_restart() {
     let site = Installation::with_policy(NO_RULES);
     add_nodes(&site, &["old"], &[]);
-    site.store_policy(POLICY).ok();
+    site.store_policy(POLICY).succeeds();
     eventually_eq(|| site.admin().taints("old"), [TAINT]);
     assert_eq!(Kubelet::join(site.cluster(), "new", &[]).born_with, [TAINT]);
 }
@@ -46,7 +46,7 @@ fn a_bad_policy_is_refused_with_its_place_and_a_doubtful_one_is_warned_of() {
         "has no key policy.yaml",
     );
     assert_eq!(
-        site.admin().get(POLICY_PATH).ok()["data"]["policy.yaml"],
+        site.admin().get(POLICY_PATH).succeeds()["data"]["policy.yaml"],
         POLICY
     );
 
@@ -55,7 +55,7 @@ nodes:
   - {name: gpu, match: {selector: pool=gpu}, taints: {present: ['gpu:NoSchedule']}}
 ";
     apply(json!({"policy.yaml": doubtful}))
-        .ok()
+        .succeeds()
         .stderr_has("Warning: nodestamp: line 3")
         .stderr_has("[kubelet-controlled]");
     site.wait_for_policy(doubtful);
@@ -65,7 +65,7 @@ nodes:
         &site.store_policy(MISSPELT).refused(403),
         "line 4, column 5",
     );
-    site.admin().delete(POLICY_PATH).ok();
+    site.admin().delete(POLICY_PATH).succeeds();
     assert_has(
         &site.store_policy(MISSPELT).refused(403),
         "line 4, column 5",
@@ -91,7 +91,7 @@ fn a_broken_empty_or_deleted_policy_leaves_the_last_good_one_in_force() {
     // A bad policy gets stored only when the API server cannot reach a replica in time.
     let store_unchecked = |text| {
         site.replica(0).freeze();
-        site.store_policy(text).ok();
+        site.store_policy(text).succeeds();
         site.replica(0).thaw();
         site.wait_until_reached();
     };
@@ -109,13 +109,13 @@ fn a_broken_empty_or_deleted_policy_leaves_the_last_good_one_in_force() {
 
     store_unchecked("");
     still_in_force("empty");
-    site.admin().delete(POLICY_PATH).ok();
+    site.admin().delete(POLICY_PATH).succeeds();
     still_in_force("does not exist");
     settle(&site);
     assert_eq!(record(&site.admin().node("n1")), record(&before));
     assert_eq!(Kubelet::join(site.cluster(), "n3", &[]).born_with, [TAINT]);
 
-    site.store_policy(POLICY).ok();
+    site.store_policy(POLICY).succeeds();
     status_when(&site, |status| status.policy_error.is_none());
 }
 
@@ -129,8 +129,8 @@ fn a_server_that_starts_without_a_good_policy_changes_nothing_and_takes_no_lease
     for (at, stored) in [Some(MISSPELT), Some(""), None].into_iter().enumerate() {
         site.kill_replicas();
         match stored {
-            Some(text) => site.store_policy(text).ok(),
-            None => site.admin().delete(POLICY_PATH).ok(),
+            Some(text) => site.store_policy(text).succeeds(),
+            None => site.admin().delete(POLICY_PATH).succeeds(),
         };
         let tap = Tap::start(&site, &[]);
         // Learning its own name is the last thing that a replica does before it asks for the Lease.
@@ -151,7 +151,7 @@ fn a_server_that_starts_without_a_good_policy_changes_nothing_and_takes_no_lease
         assert_eq!(site.admin().node("n1"), before);
 
         if stored.is_none() {
-            site.store_policy(POLICY).ok();
+            site.store_policy(POLICY).succeeds();
             eventually_eq(|| tainted(&site, TAINT).len(), 4);
         }
     }

@@ -28,7 +28,7 @@ fn protected_node(site: &Installation) -> Api {
     let mut node = fixtures::node("n1", &[("scope", "pci"), (ZONE, "a")]);
     node["spec"]["taints"] = json!([fixtures::taint(TAINT)]);
     let kubelet = site.cluster().kubelet("n1");
-    kubelet.create(paths::NODES, &node).ok();
+    kubelet.create(paths::NODES, &node).succeeds();
     kubelet
 }
 
@@ -93,7 +93,7 @@ fn no_verb_or_endpoint_moves_a_protected_key() {
         &paths::node_status("n1"),
         &json!({"spec": {"taints": null}}),
     )
-    .ok();
+    .succeeds();
     assert_eq!(site.admin().node("n1"), before);
 }
 
@@ -113,7 +113,7 @@ fn the_record_is_no_way_to_have_the_server_remove_a_protected_key() {
     ];
     for corrupt_first in [false, true] {
         if corrupt_first {
-            write(&user, paths::node("n1"), &json!("corrupt")).ok();
+            write(&user, paths::node("n1"), &json!("corrupt")).succeeds();
         }
         for claim in &claims {
             let message = write(&user, paths::node("n1"), claim).refused(403);
@@ -141,16 +141,19 @@ fn other_edits_other_nodes_and_allowed_users_pass() {
     let (user, path) = (editor(&site, &[]), paths::node("n1"));
     let mut stale = site.admin().node("n1");
 
-    relabel(&user, &path, json!({"own": "1"})).ok();
+    relabel(&user, &path, json!({"own": "1"})).succeeds();
     user.merge_patch(&path, &json!({"spec": {"unschedulable": true}}))
-        .ok();
+        .succeeds();
     stale["metadata"]["labels"][ZONE] = "b".into();
     user.put(&path, &stale).refused(409);
 
     // This makes a protected label due. Adding it at admission would get the request denied.
     let audited = "pci.example.com/audited";
     assert_eq!(
-        label(&relabel(&user, &path, json!({"audited": ""})).ok(), audited),
+        label(
+            &relabel(&user, &path, json!({"audited": ""})).succeeds(),
+            audited
+        ),
         None
     );
     eventually("the reconciler adds it", || {
@@ -161,10 +164,10 @@ fn other_edits_other_nodes_and_allowed_users_pass() {
         &undone.warnings.concat(),
         r#"change undone: rule "audited""#,
     );
-    assert_eq!(label(&undone.ok(), audited), Some("yes"));
+    assert_eq!(label(&undone.succeeds(), audited), Some("yes"));
 
     add_nodes(&site, &["outside"], &[]);
-    relabel(&user, &paths::node("outside"), json!({ZONE: "a"})).ok();
+    relabel(&user, &paths::node("outside"), json!({ZONE: "a"})).succeeds();
     let entering = relabel(
         &user,
         &paths::node("outside"),
@@ -172,11 +175,14 @@ fn other_edits_other_nodes_and_allowed_users_pass() {
     );
     assert_denied(entering, &format!("label {ZONE}"));
 
-    relabel(&editor(&site, &["platform"]), &path, json!({ZONE: "b"})).ok();
+    relabel(&editor(&site, &["platform"]), &path, json!({ZONE: "b"})).succeeds();
     let robot = site
         .cluster()
         .user("system:serviceaccount:ops:robot", &["system:masters"]);
-    assert_eq!(fixtures::taints(&retaint(&robot, "n1", &[]).ok()), NOTHING);
+    assert_eq!(
+        fixtures::taints(&retaint(&robot, "n1", &[]).succeeds()),
+        NOTHING
+    );
 }
 
 #[test]
@@ -185,9 +191,9 @@ fn the_node_controller_moves_its_taints_although_every_taint_is_protected() {
     let kubelet = Kubelet::join(site.cluster(), "n1", &[("scope", "pci"), (ZONE, "a")]);
     let taints = || fixtures::all_taints(&site.admin().node("n1"));
     eventually_eq(taints, NOTHING);
-    kubelet.set_condition("MemoryPressure", "True").ok();
+    kubelet.set_condition("MemoryPressure", "True").succeeds();
     eventually_eq(taints, ["node.kubernetes.io/memory-pressure:NoSchedule"]);
-    kubelet.set_condition("MemoryPressure", "False").ok();
+    kubelet.set_condition("MemoryPressure", "False").succeeds();
     eventually_eq(taints, NOTHING);
     assert_denied(
         retaint(site.admin(), "n1", &[TAINT]),
@@ -202,11 +208,11 @@ fn protection_does_not_cover_an_unprotected_selector_or_an_outage() {
     protected_node(&site);
     let (user, path) = (editor(&site, &[]), paths::node("n1"));
     while_down(&site, || {
-        relabel(&user, &path, json!({ZONE: "b"})).ok();
+        relabel(&user, &path, json!({ZONE: "b"})).succeeds();
     });
     settle(&site);
     assert_eq!(site.admin().label("n1", ZONE).as_deref(), Some("b"));
 
-    relabel(&user, &path, json!({"scope": null})).ok();
-    relabel(&user, &path, json!({ZONE: null})).ok();
+    relabel(&user, &path, json!({"scope": null})).succeeds();
+    relabel(&user, &path, json!({ZONE: null})).succeeds();
 }

@@ -23,8 +23,8 @@ fn drift_made_while_the_server_was_down_is_repaired_and_leaves_an_event() {
     let admin = site.admin();
     add_nodes(&site, &["drifted"], &[]);
     while_down(&site, || {
-        retaint(admin, "drifted", &["legacy:NoSchedule", "own:NoSchedule"]).ok();
-        relabel(admin, &paths::node("drifted"), json!({"tier": "tin"})).ok();
+        retaint(admin, "drifted", &["legacy:NoSchedule", "own:NoSchedule"]).succeeds();
+        relabel(admin, &paths::node("drifted"), json!({"tier": "tin"})).succeeds();
         add_nodes(&site, &["missed"], &[]);
     });
     eventually_eq(|| admin.taints("drifted"), ["own:NoSchedule", TAINT]);
@@ -46,7 +46,7 @@ fn drift_made_while_the_server_was_down_is_repaired_and_leaves_an_event() {
     }
     admin
         .kubectl(&["describe", "node", "drifted"])
-        .ok()
+        .succeeds()
         .stdout_has(message);
 }
 
@@ -56,7 +56,7 @@ fn deleting_a_rule_removes_what_it_added_and_nothing_else() {
     let admin = site.admin();
     add_nodes(&site, &["plain", "changed", "newer"], &[("own", "1")]);
     add_nodes(&site, &["had-it"], &[("tier", "tin")]);
-    retaint(admin, "had-it", &[TAINT, "own:NoSchedule"]).ok();
+    retaint(admin, "had-it", &[TAINT, "own:NoSchedule"]).succeeds();
     let before = admin.node("plain");
 
     let other = "  - {name: other, labels: {present: {kept: x}}}\n";
@@ -66,11 +66,11 @@ fn deleting_a_rule_removes_what_it_added_and_nothing_else() {
     assert_eq!(tainted(&site, TAINT).len(), 4);
     let newer = json!({"version": 2, "labels": {"tier": {"value": "gold", "rule": "base"}}});
     while_down(&site, || {
-        relabel(admin, &paths::node("changed"), json!({"tier": "mine"})).ok();
+        relabel(admin, &paths::node("changed"), json!({"tier": "mine"})).succeeds();
         let patch = json!({"metadata": {"annotations": {RECORD: newer.to_string()}}});
-        admin.merge_patch(&paths::node("newer"), &patch).ok();
+        admin.merge_patch(&paths::node("newer"), &patch).succeeds();
         site.store_policy(&format!("version: 1\nnodes:\n{other}{any_number}"))
-            .ok();
+            .succeeds();
     });
     settle(&site);
     let state = |name| {
@@ -107,12 +107,12 @@ fn a_node_in_line_costs_no_write_and_a_heartbeat_no_review() {
     let reviews = || site.metric("nodestamp_reviews_total", &[("kind", "node")]);
     let before = reviews();
     for _ in 0..10 {
-        kubelet.heartbeat().ok();
+        kubelet.heartbeat().succeeds();
     }
-    kubelet.set_condition("DiskPressure", "True").ok();
+    kubelet.set_condition("DiskPressure", "True").succeeds();
     assert!(before > 0.0 && reviews() == before);
 
-    relabel(site.admin(), &paths::node("n1"), json!({"own": "1"})).ok();
+    relabel(site.admin(), &paths::node("n1"), json!({"own": "1"})).succeeds();
     site.set_policy(&format!("{POLICY}# a comment\n"));
     assert_eq!(settle(&site).nodes.in_line, 1);
     assert_eq!(tap.writes().len(), 0);
@@ -122,13 +122,13 @@ fn a_node_in_line_costs_no_write_and_a_heartbeat_no_review() {
 fn a_write_that_slips_in_ahead_of_the_reconcilers_is_not_lost() {
     let site = without_replicas(POLICY);
     add_nodes(&site, &["n1"], &[]);
-    retaint(site.admin(), "n1", &["legacy:NoSchedule"]).ok();
+    retaint(site.admin(), "n1", &["legacy:NoSchedule"]).succeeds();
     // The API server sends the server's own user past the webhook, so the node stays out of line.
     let (rival, once) = (site.server_identity(), Once::new());
     let tap = Tap::spoiling(&site, &[], move |request| {
         if written_node(request).is_some() {
             once.call_once(|| {
-                retaint(&rival, "n1", &["own:NoSchedule", "legacy:NoSchedule"]).ok();
+                retaint(&rival, "n1", &["own:NoSchedule", "legacy:NoSchedule"]).succeeds();
             });
         }
         Action::Pass

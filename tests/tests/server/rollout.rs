@@ -75,15 +75,15 @@ fn stripping_nodes_is_held_and_no_update_gets_round_the_hold() {
             &paths::node("real"),
             json!({"by": nodestamp_tests::unique("user")}),
         )
-        .ok();
+        .succeeds();
         assert_eq!(fixtures::taints(&node), [TAINT]);
     }
     assert_eq!(tainted(&site, TAINT).len(), 5);
 
     // With two done by hand, the rest are few enough.
-    retaint(site.admin(), "n00", &[]).ok();
+    retaint(site.admin(), "n00", &[]).succeeds();
     assert_eq!(settle(&site).nodes.held, 4);
-    site.admin().delete(&paths::node("n01")).ok();
+    site.admin().delete(&paths::node("n01")).succeeds();
     eventually_eq(|| tainted(&site, TAINT), NOTHING);
 }
 
@@ -91,7 +91,7 @@ fn stripping_nodes_is_held_and_no_update_gets_round_the_hold() {
 fn a_node_that_awaits_its_eviction_gets_only_harmless_changes() {
     let site = Installation::with_policy(NO_RULES);
     add_nodes(&site, &["n1"], &[]);
-    retaint(site.admin(), "n1", &["old:NoSchedule"]).ok();
+    retaint(site.admin(), "n1", &["old:NoSchedule"]).succeeds();
     let swap = |interval| {
         evicting(&format!("evictionInterval: {interval}"))
             + "  - {name: swap, taints: {absent: [old]}, labels: {present: {tag: x}}}\n"

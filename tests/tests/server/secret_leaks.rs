@@ -43,10 +43,10 @@ fn a_value_is_in_no_patch_annotation_warning_denial_event_log_or_metric() {
         let mut manifest = fixtures::secret(name, &[("encoded", &line)]);
         manifest["stringData"] = json!({"plain": CANARY});
         let applied = kubectl_apply(admin, &manifest, &[])
-            .ok()
+            .succeeds()
             .stderr_has("ends in a newline");
         produced.push(("kubectl's warnings", applied.stderr));
-        let metadata = admin.get(&path).ok()["metadata"].to_string();
+        let metadata = admin.get(&path).succeeds()["metadata"].to_string();
         assert_eq!(holds_canary(&metadata), paused, "the stored metadata");
 
         let mut tls = fixtures::secret("tls", &[("tls.crt", CANARY), ("tls.key", CANARY)]);
@@ -91,10 +91,16 @@ fn a_value_is_in_no_patch_annotation_warning_denial_event_log_or_metric() {
         ("the server's log", replica.log()),
         ("the API server's log", site.cluster().api_server_log()),
         ("the metrics", replica.metrics()),
-        ("the Events", admin.get("/api/v1/events").ok().to_string()),
+        (
+            "the Events",
+            admin.get("/api/v1/events").succeeds().to_string(),
+        ),
         (
             "the status",
-            admin.get(&paths::configmaps(NAMESPACE)).ok().to_string(),
+            admin
+                .get(&paths::configmaps(NAMESPACE))
+                .succeeds()
+                .to_string(),
         ),
     ]);
     for (place, text) in produced {

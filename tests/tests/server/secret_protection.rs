@@ -17,7 +17,7 @@ secrets:
 
 fn create(api: &Api, namespace: &str, name: &str) -> String {
     let secret = fixtures::secret(name, &[("k", "v")]);
-    api.create(&paths::secrets(namespace), &secret).ok();
+    api.create(&paths::secrets(namespace), &secret).succeeds();
     paths::secret(namespace, name)
 }
 
@@ -43,16 +43,17 @@ fn only_those_allowed_change_a_protected_secrets_data() {
         );
         assert_has(&answer.refused(403), &why);
     }
-    relabel(&user, &path, json!({"own": "1"})).ok();
-    user.put(&path, &fixtures::secret("db", &[("k", "v")])).ok();
+    relabel(&user, &path, json!({"own": "1"})).succeeds();
+    user.put(&path, &fixtures::secret("db", &[("k", "v")]))
+        .succeeds();
     let change = json!({"stringData": {"k": "w"}});
     editor(&site, &["platform"])
         .merge_patch(&path, &change)
-        .ok();
+        .succeeds();
 
     user.merge_patch(&create(&user, "default", "kept"), &change)
-        .ok();
-    user.delete(&create(&user, "default", "frozen")).ok();
+        .succeeds();
+    user.delete(&create(&user, "default", "frozen")).succeeds();
 }
 
 #[test]
@@ -67,10 +68,10 @@ fn a_protected_secret_survives_a_deletion_single_or_by_collection() {
             r#"rule "vault": the Secret "db" is protected, and only group platform may delete it"#,
         );
     }
-    user.get(&path).ok();
+    user.get(&path).succeeds();
     // The API server deletes a collection one by one, and does not take that back.
     user.get(&unprotected).refused(404);
-    editor(&site, &["platform"]).delete(&secrets).ok();
+    editor(&site, &["platform"]).delete(&secrets).succeeds();
     user.get(&path).refused(404);
 }
 
@@ -86,16 +87,16 @@ fn a_label_does_not_take_a_secret_out_of_its_protection() {
         "only group platform may take it out of the rule's selector",
     );
     // Here it is the policy that adds the label.
-    let edited = relabel(&user, &throwaway, json!({"own": "1"})).ok();
+    let edited = relabel(&user, &throwaway, json!({"own": "1"})).succeeds();
     assert_eq!(label(&edited, "scratch"), Some(""));
 
-    relabel(&editor(&site, &["platform"]), &path, json!({"scratch": ""})).ok();
+    relabel(&editor(&site, &["platform"]), &path, json!({"scratch": ""})).succeeds();
     let entering = json!({"metadata": {"labels": null}, "stringData": {"k": "w"}});
     assert_has(
         &user.merge_patch(&path, &entering).refused(403),
         r#"the key "k" is protected"#,
     );
-    user.delete(&path).ok();
+    user.delete(&path).succeeds();
 }
 
 #[test]
@@ -110,10 +111,10 @@ fn a_protected_secret_goes_with_its_namespace_but_not_with_an_owner() {
     let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "1"});
     admin
         .merge_patch(&path, &json!({"metadata": {"ownerReferences": [owner]}}))
-        .ok();
+        .succeeds();
     eventually("the garbage collector is denied too", || denials() > 1.0);
-    admin.get(&path).ok();
+    admin.get(&path).succeeds();
 
-    admin.delete(&paths::namespace(&namespace)).ok();
+    admin.delete(&paths::namespace(&namespace)).succeeds();
     eventually_eq(|| admin.get(&paths::namespace(&namespace)).code, 404);
 }

@@ -37,8 +37,8 @@ fn tls(name: &str, certificate: &str, key: &str) -> Value {
 fn kubectl_apply_still_prunes_after_its_copy_is_redacted() {
     let site = Installation::with_policy(POLICY);
     let apply = |manifest: &Value, flags| {
-        kubectl_apply(site.admin(), manifest, flags).ok();
-        site.admin().get(&paths::secret("default", "db")).ok()
+        kubectl_apply(site.admin(), manifest, flags).succeeds();
+        site.admin().get(&paths::secret("default", "db")).succeeds()
     };
     let mut manifest = fixtures::secret("db", &[("kept", "one"), ("dropped", "two")]);
     manifest["stringData"] = json!({"plain": "three"});
@@ -78,20 +78,20 @@ fn metadata_is_set_however_a_matching_secret_is_written() {
     assert_tidy(
         admin
             .create(&secrets, &json!({"metadata": {"generateName": "db-"}}))
-            .ok(),
+            .succeeds(),
     );
     for value in ["one", "two"] {
         let manifest = fixtures::secret("db-applied", &[("k", value)]);
         let stored = admin
             .apply(&paths::secret("default", "db-applied"), &manifest)
-            .ok();
+            .succeeds();
         assert_eq!(stored["data"], manifest["data"]);
         assert_tidy(stored);
     }
 
     let mut immutable = fixtures::secret("db-immutable", &[("k", "v")]);
     immutable["immutable"] = true.into();
-    assert_tidy(admin.create(&secrets, &immutable).ok());
+    assert_tidy(admin.create(&secrets, &immutable).succeeds());
     let patch = json!({"metadata": {"labels": null, "annotations": {"debug.example.com/x": "1"}}});
     let undone = admin.merge_patch(&paths::secret("default", "db-immutable"), &patch);
     assert_eq!(
@@ -101,7 +101,7 @@ fn metadata_is_set_however_a_matching_secret_is_written() {
             r#"nodestamp: change undone: rule "tidy" decides annotation debug.example.com/x"#
         ]
     );
-    assert_tidy(undone.ok());
+    assert_tidy(undone.succeeds());
 
     let elsewhere = paths::secrets(&admin.new_namespace("other"));
     for (path, secret) in [
@@ -117,7 +117,7 @@ fn metadata_is_set_however_a_matching_secret_is_written() {
         ),
     ] {
         assert_eq!(
-            label(&admin.create(path, &secret).ok(), "tier"),
+            label(&admin.create(path, &secret).succeeds(), "tier"),
             None,
             "{secret}"
         );
@@ -129,7 +129,7 @@ fn a_trailing_newline_is_judged_only_in_the_values_that_a_request_brings() {
     let site = Installation::with_policy(NO_RULES);
     let (admin, secrets) = (site.admin(), paths::secrets("default"));
     let create = |name, value| admin.create(&secrets, &fixtures::secret(name, &[("k", value)]));
-    create("db-old", "line\n").ok();
+    create("db-old", "line\n").succeeds();
     site.set_policy(POLICY);
 
     let problem = r#"the value of "k" is one line that ends in a newline"#;
@@ -137,18 +137,18 @@ fn a_trailing_newline_is_judged_only_in_the_values_that_a_request_brings() {
         &create("db", "line\n").refused(403),
         &format!(r#"rule "strict": {problem}"#),
     );
-    create("db", "two\nlines\n").ok();
+    create("db", "two\nlines\n").succeeds();
     let warned = create("dev", "line\n");
     assert_eq!(
         warned.warnings,
         [format!(r#"nodestamp: rule "lenient": {problem}"#)]
     );
-    warned.ok();
+    warned.succeeds();
 
     let patch = |patch| admin.merge_patch(&paths::secret("default", "db-old"), &patch);
     patch(json!({"metadata": {"finalizers": ["example.com/keep"]}, "stringData": {"other": "v"}}))
-        .ok();
-    patch(json!({"metadata": {"finalizers": null}})).ok();
+        .succeeds();
+    patch(json!({"metadata": {"finalizers": null}})).succeeds();
     assert_has(
         &patch(json!({"stringData": {"k": "new\n"}})).refused(403),
         problem,
@@ -183,13 +183,13 @@ fn a_tls_secret_needs_a_live_certificate_and_its_own_key() {
             .refused(403);
         assert_has(&message, &format!(r#"rule "tls": {problem}"#));
     }
-    admin.create(&secrets, &tls("web", "", "")).ok();
+    admin.create(&secrets, &tls("web", "", "")).succeeds();
     admin
         .put(
             &paths::secret("default", "web"),
             &tls("web", &good.cert, &good.key),
         )
-        .ok();
+        .succeeds();
 }
 
 #[test]
@@ -201,10 +201,12 @@ fn a_secret_of_one_mebibyte_is_mutated_and_checked() {
     });
     let (admin, path) = (site.admin(), paths::secret("default", "db"));
     let filled = |last: &str| fixtures::secret("db", &[("k", &("x".repeat((1 << 20) - 1) + last))]);
-    let created = admin.create(&paths::secrets("default"), &filled("a")).ok();
+    let created = admin
+        .create(&paths::secrets("default"), &filled("a"))
+        .succeeds();
     assert_eq!(label(&created, "tier"), Some("prod"));
 
-    let updated = admin.put(&path, &filled("b")).ok();
+    let updated = admin.put(&path, &filled("b")).succeeds();
     assert_eq!(label(&updated, "tier"), Some("prod"));
     assert!(updated["data"] == filled("b")["data"]);
     assert_has(
@@ -225,12 +227,12 @@ fn changing_a_value_in_the_first_server_side_apply_after_redaction_needs_force()
         )
     };
     for name in ["unredacted", "db"] {
-        apply(name, "one", &[]).ok();
+        apply(name, "one", &[]).succeeds();
     }
-    apply("unredacted", "two", &["--server-side"]).ok();
+    apply("unredacted", "two", &["--server-side"]).succeeds();
     apply("db", "two", &["--server-side"])
         .exits(1)
         .stderr_has("conflict");
-    apply("db", "two", &["--server-side", "--force-conflicts"]).ok();
-    apply("db", "three", &["--server-side"]).ok();
+    apply("db", "two", &["--server-side", "--force-conflicts"]).succeeds();
+    apply("db", "three", &["--server-side"]).succeeds();
 }

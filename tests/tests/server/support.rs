@@ -18,7 +18,7 @@ pub const NOTHING: [&str; 0] = [];
 pub fn add_nodes(site: &Installation, names: &[impl AsRef<str>], labels: &[(&str, &str)]) {
     for name in names {
         let node = fixtures::node(name.as_ref(), labels);
-        site.admin().create(paths::NODES, &node).ok();
+        site.admin().create(paths::NODES, &node).succeeds();
     }
 }
 
@@ -142,7 +142,7 @@ pub fn settle(site: &Installation) -> Status {
     };
     add_nodes(site, &["marker"], &[]);
     status_when(site, idle_with(nodes + 1));
-    site.admin().delete(&paths::node("marker")).ok();
+    site.admin().delete(&paths::node("marker")).succeeds();
     status_when(site, idle_with(nodes))
 }
 

@@ -74,7 +74,7 @@ fn a_small_review_that_is_only_declared_takes_no_room() {
     for connection in &mut stalled {
         assert_eq!(wire::begin(connection, MIB / 4), Some(100));
     }
-    server.post("/mutate", padded(MIB / 4)).ok();
+    server.post("/mutate", padded(MIB / 4)).succeeds();
 }
 
 #[test]

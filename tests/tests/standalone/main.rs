@@ -17,7 +17,7 @@ const REVIEW: &str = include_str!("../../fixtures/reviews/node-create-by-kubelet
 /// The patch in a 200 answer, as text.
 fn patch(answer: nodestamp_tests::Response) -> String {
     use base64::prelude::{BASE64_STANDARD, Engine};
-    let answer = answer.ok();
+    let answer = answer.succeeds();
     let patch = BASE64_STANDARD.decode(answer["response"]["patch"].as_str().unwrap_or_default());
     String::from_utf8(patch.unwrap()).unwrap()
 }

@@ -44,7 +44,7 @@ fn an_edit_takes_effect_however_it_is_saved_and_a_bad_one_changes_nothing() {
 #[test]
 fn with_no_good_policy_every_write_passes_unchanged() {
     let server = Standalone::start("nonsense", &[]);
-    let response = server.post("/mutate", REVIEW).ok()["response"].take();
+    let response = server.post("/mutate", REVIEW).succeeds()["response"].take();
     assert_eq!(
         (&response["allowed"], response.get("patch")),
         (&true.into(), None)

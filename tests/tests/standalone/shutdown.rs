@@ -13,7 +13,7 @@ fn sigterm_fails_readiness_first_and_a_review_under_way_is_still_answered() {
 
     server.terminate();
     eventually_eq(|| server.admin().get("/readyz").text, "stopping\n");
-    server.admin().get("/healthz").ok();
+    server.admin().get("/healthz").succeeds();
     assert_eq!(wire::review(&mut server.connect()), Some(200));
 
     // A second signal ends the delay.

@@ -39,7 +39,7 @@ pub fn measure() -> Vec<Row> {
         // Fills kubectl's discovery cache, which it keeps for each server.
         admin
             .kubectl(&["--server", server, "get", "node", &first])
-            .ok();
+            .succeeds();
         take_turns(rounds, |side| {
             count += 1;
             let taint = format!("example.com/bench={count}:NoSchedule");

@@ -87,7 +87,7 @@ impl Fleet {
         let name = format!("turn-{}", self.turns);
         let rule = json!({"name": name, "taints": {"present": [format!("{key}=a:NoSchedule")]}, "labels": {"present": {&key: "a"}}});
         self.policy += &format!("  - {rule}\n");
-        self.site.store_policy(&self.policy).ok();
+        self.site.store_policy(&self.policy).succeeds();
         let (admin, identity) = (self.site.admin(), self.site.server_identity());
         let patches_before = node_patches(admin);
 

@@ -185,9 +185,11 @@ fn flood() -> [Row; 3] {
             });
         }
         while flooding() {
-            slowest_review =
-                slowest_review.max(milliseconds(&|| server.post("/mutate", job::UPDATE).ok()));
-            slowest_probe = slowest_probe.max(milliseconds(&|| server.admin().get("/readyz").ok()));
+            slowest_review = slowest_review.max(milliseconds(&|| {
+                server.post("/mutate", job::UPDATE).succeeds()
+            }));
+            slowest_probe =
+                slowest_probe.max(milliseconds(&|| server.admin().get("/readyz").succeeds()));
         }
     });
     assert!(

@@ -100,7 +100,7 @@ fn on_second_core<T: Send>(work: impl AsyncFnOnce() -> T + Send) -> T {
             .args(["-pc", "1"])
             .args([id])
             .output()
-            .ok();
+            .succeeds();
         let runtime = Builder::new_current_thread().enable_all().build();
         runtime.expect("a tokio runtime").block_on(work())
     };

@@ -29,7 +29,7 @@ pub fn measure() -> Vec<Row> {
     ] {
         sides
             .iter()
-            .for_each(|side| job::check(review, &side.ask(review).ok()));
+            .for_each(|side| job::check(review, &side.ask(review).succeeds()));
         let [usual, large, opa] = take_turns(ROUNDS, |side| {
             load::rate(sides[side], review, CONNECTIONS, ROUND)
         });

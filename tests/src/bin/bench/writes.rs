@@ -49,7 +49,7 @@ pub fn measure() -> Vec<Row> {
         .replace("in POOLS", &format!("in {pools}"));
     admin
         .kubectl(&["apply", "-f", &scratch_file("policy.yaml", manifest)])
-        .ok();
+        .succeeds();
     // The chart's webhooks take every node, so it gets an API server of its own.
     let site = Installation::with_policy(&policy);
 
@@ -70,7 +70,7 @@ pub fn measure() -> Vec<Row> {
     for side in SIDES {
         let mut node = job::node(side);
         node["metadata"]["labels"]["example.com/admitted-by"] = side.into();
-        api(side).create(paths::NODES, &node).ok();
+        api(side).create(paths::NODES, &node).succeeds();
         eventually(&format!("{side} does the job"), || {
             write(side);
             is_right(side)
@@ -119,7 +119,7 @@ fn patch_of(nodestamp: Endpoint) -> Value {
     done["metadata"]["labels"]["example.com/tier"] = "general".into();
     done["spec"]["taints"] = json!([done["spec"]["taints"][0], {"key": "example.com/only", "value": "general", "effect": "NoSchedule"}]);
     review["request"]["oldObject"] = done;
-    nodestamp.ask(&review.to_string()).ok()["response"]["patch"].take()
+    nodestamp.ask(&review.to_string()).succeeds()["response"]["patch"].take()
 }
 
 fn register(admin: &Api, side: &str, Endpoint { address, path }: Endpoint) {
@@ -137,5 +137,5 @@ fn register(admin: &Api, side: &str, Endpoint { address, path }: Endpoint) {
             "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
             &configuration,
         )
-        .ok();
+        .succeeds();
 }

@@ -14,7 +14,7 @@ use crate::{
         record::{Entry, Record},
         slot::Slot,
     },
-    policy::{NodeRule, Policy, Present, Stance},
+    policy::{Audit, NodeRule, Policy, Present},
 };
 
 /// Why a slot should have its value.
@@ -60,12 +60,12 @@ impl fmt::Display for Skipped {
     }
 }
 
-pub(crate) struct Wanted<'a> {
+pub(crate) struct Desired<'a> {
     pub policy: &'a Policy,
     pub node: &'a Node,
     /// `None` if it is unreadable.
     pub record: Option<&'a Record<'a>>,
-    pub stance: Stance,
+    pub audit: Audit,
     pub wants: BTreeMap<Slot<'a>, Want<'a>>,
     /// What rules in audit name. It is left alone, by patterns and by the clean-up.
     pub spared: BTreeSet<Slot<'a>>,
@@ -73,35 +73,35 @@ pub(crate) struct Wanted<'a> {
     pub skipped: Vec<Skipped>,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> Desired<'a> {
     pub fn of(
         policy: &'a Policy,
         node: &'a Node,
         record: Option<&'a Record<'a>>,
         moment: Moment,
-        stance: Stance,
+        audit: Audit,
     ) -> Self {
         let (wants, spared) = (BTreeMap::new(), BTreeSet::new());
-        let mut wanted = Self {
+        let mut desired = Self {
             policy,
             node,
             record,
-            stance,
+            audit,
             wants,
             spared,
             matched: Vec::new(),
             skipped: Vec::new(),
         };
-        wanted.spare_audited();
+        desired.spare_audited();
         for at in policy.index.candidates(&node.labels) {
             let rule = &policy.nodes[at];
-            if rule.matches.holds(&node.name, |key| wanted.read(key)) {
-                wanted.run(rule, moment);
+            if rule.matches.holds(&node.name, |key| desired.read(key)) {
+                desired.run(rule, moment);
             }
         }
-        wanted.match_absent_patterns();
-        wanted.clean_up();
-        wanted
+        desired.match_absent_patterns();
+        desired.clean_up();
+        desired
     }
 
     /// A label as rules see it: the work of earlier rules, or else the node's own.
@@ -132,13 +132,13 @@ impl<'a> Wanted<'a> {
     }
 
     fn enforces(&self, rule: &NodeRule) -> bool {
-        self.policy.enforces(rule.mode, self.stance)
+        self.policy.enforces(rule.mode, self.audit)
     }
 
     fn spare_audited(&mut self) {
         let Some(record) = self
             .record
-            .filter(|_| self.stance == Stance::AsWritten && self.policy.audits_nodes())
+            .filter(|_| self.audit == Audit::Honoured && self.policy.audits_nodes())
         else {
             return;
         };
@@ -256,7 +256,7 @@ impl<'a> Wanted<'a> {
 
     fn match_absent_patterns(&mut self) {
         for rule in self.matched.iter().rev().copied() {
-            if !rule.absent.has_wildcard() || !self.policy.enforces(rule.mode, self.stance) {
+            if !rule.absent.has_wildcard() || !self.policy.enforces(rule.mode, self.audit) {
                 continue;
             }
             for (slot, _) in self.node.entries() {
@@ -273,7 +273,7 @@ impl<'a> Wanted<'a> {
     }
 
     fn clean_up(&mut self) {
-        let Some(record) = self.record.filter(|_| self.policy.cleans_up(self.stance)) else {
+        let Some(record) = self.record.filter(|_| self.policy.cleans_up(self.audit)) else {
             return;
         };
         for (slot, entry) in &record.entries {
