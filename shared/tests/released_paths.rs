@@ -2,7 +2,7 @@
 //!
 //! The compiler is the judge. A path that is gone fails its `use`, and a new field or variant fails
 //! a pattern, as it would in a program that was written against that release.
-#![allow(unused_imports)]
+#![allow(unused_imports, clippy::unused_unit)]
 
 mod root {
     use nodestamp_shared::{Map, Skipped};
