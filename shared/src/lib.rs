@@ -11,7 +11,7 @@
 //! nodes secrets        what the policy wants of one object
 //! policy workloads     the rules; what a change does to pods
 //! model                taints, labels, selectors, nodes, the record, plans
-//! input                text, YAML, durations, and the error for bad input
+//! input                text, YAML, durations, backoff, and the error for bad input
 //! ```
 
 pub mod admission;

@@ -1,5 +1,6 @@
-//! What people write: files, YAML and durations, and the error for input that cannot be used.
+//! What people write: files, YAML and durations; the error for input that cannot be used; backoff.
 
+pub mod backoff;
 pub mod duration;
 pub mod invalid;
 pub mod printable;
