@@ -2,11 +2,20 @@
 //!
 //! Every write is pinned to the version that it was planned from. So it can undo nobody's work, and
 //! however often one is sent, the server applies it at most once.
+//!
+//! ```text
+//! send --answer--> stored
+//!   | error
+//! pause, read again --same version--> send again, while the `Budget` lasts
+//!   | another version
+//! was it our write? --yes--> observed    --no--> plan again, and send    --cannot tell--> in doubt
+//! ```
 
 use std::time::Duration;
 
-use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::input::{backoff, invalid::Invalid};
 use nodestamp_shared::model::plan::{pointer, set};
+use nodestamp_shared::model::taint::Taint;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
@@ -18,9 +27,17 @@ use crate::report::{Item, Status};
 
 /// How long one object may go on meeting conflicts.
 const RETRY_DEADLINE: Duration = Duration::from_secs(120);
+const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(1);
 /// How often a write is sent when it fails for another cause than being stale.
 const MAX_FAILURES: u32 = 5;
+const MAX_FAILURES_WITH_TIMEOUT: u32 = 2;
+/// How the API server words a 500 when etcd may yet commit the write. Only the message tells.
+const STORAGE_FAILURES: [&str; 3] = [
+    "etcdserver:",
+    "rpc error:",
+    "could not be completed at this time",
+];
 
 /// The end of a job that was sent.
 enum Ending {
@@ -30,6 +47,80 @@ enum Ending {
     Observed(Option<Value>),
     /// The job's latest step needs no write, or could not be planned.
     Settled,
+}
+
+/// What may have become of the writes sent for the version in hand, from the most certain on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fate {
+    /// None was applied, and none will be.
+    NotApplied,
+    /// The server has finished with them all, so reading the object tells whether one was applied.
+    Unread,
+    /// One may still be applied, for as long as the object keeps this version.
+    InFlight,
+}
+
+impl Fate {
+    fn of(error: &ApiError) -> Self {
+        match error {
+            _ if !error.is_in_doubt() => Self::NotApplied,
+            // A 500 is the API server's last word, unless it passes on that its storage gave none.
+            ApiError::Status { code: 500, message }
+                if !STORAGE_FAILURES.iter().any(|sign| message.contains(sign)) =>
+            {
+                Self::Unread
+            }
+            _ => Self::InFlight,
+        }
+    }
+
+    /// The fate once a read has shown that the object still has its version.
+    fn seen_unchanged(self) -> Self {
+        match self {
+            Self::NotApplied | Self::Unread => Self::NotApplied,
+            Self::InFlight => Self::InFlight,
+        }
+    }
+
+    /// The error to give up with.
+    fn failure(self, cause: &ApiError) -> Invalid {
+        match self {
+            Self::NotApplied => Invalid::new(cause.to_string()),
+            Self::Unread | Self::InFlight => in_doubt(cause),
+        }
+    }
+}
+
+/// How much more one object may be tried.
+struct Budget {
+    deadline: Instant,
+    failures: u32,
+    pauses: u32,
+}
+
+impl Budget {
+    fn new() -> Self {
+        Self {
+            deadline: Instant::now() + RETRY_DEADLINE,
+            failures: 0,
+            pauses: 0,
+        }
+    }
+
+    async fn pause(&mut self) {
+        let delay = backoff::delay(self.pauses, FIRST_BACKOFF, MAX_BACKOFF);
+        self.pauses += 1;
+        let _ = timeout(jitter(delay), interrupt::after(1)).await;
+    }
+
+    fn is_spent(&self, latest: &ApiError) -> bool {
+        // Each timeout has already cost the user a long wait.
+        let allowed = match latest {
+            ApiError::TimedOut { .. } => MAX_FAILURES_WITH_TIMEOUT,
+            _ => MAX_FAILURES,
+        };
+        self.failures >= allowed || Instant::now() > self.deadline || interrupt::is_requested()
+    }
 }
 
 pub(super) enum SendError {
@@ -71,77 +162,49 @@ impl Pipeline<'_> {
     }
 
     async fn persist(&self, job: &mut Job<'_>) -> Result<Ending, Invalid> {
-        let deadline = Instant::now() + RETRY_DEADLINE;
         let previewed = job.pending().map(Step::evicting_taints).unwrap_or_default();
-        let mut backoff = Duration::from_millis(10);
-        // Whether a write for this very version may have been applied, or may still be.
-        let mut doubt = false;
-        let mut failures = 0;
+        let mut budget = Budget::new();
+        let mut fate = Fate::NotApplied;
         while let Some(step) = job.pending() {
-            if !step
-                .evicting_taints()
-                .iter()
-                .all(|taint| previewed.contains(taint))
-            {
-                return Err(Invalid::new(
-                    "it changed meanwhile, so the eviction preview no longer holds",
-                )
-                .hint("run the command again"));
-            }
+            check_preview(step, &previewed)?;
             let error = match self.send(job, step).await {
                 Ok(stored) => return Ok(Ending::Stored(stored)),
                 Err(SendError::Final(problem)) => return Err(problem),
                 Err(SendError::Api(error)) => error,
             };
-            failures += u32::from(error.is_in_doubt());
-            doubt |= error.is_in_doubt() && !self.args.is_dry_run();
-            let give_up = |cause: &dyn std::fmt::Display| match doubt {
-                true => in_doubt(cause),
-                false => Invalid::new(cause.to_string()),
-            };
+            if !self.args.is_dry_run() {
+                fate = fate.max(Fate::of(&error));
+            }
             // A stale patch gets 422 in place of 409 if one of its operations no longer applies.
             let may_be_stale = matches!(error.code(), Some(404 | 409 | 422));
             if !may_be_stale && !error.is_in_doubt() {
-                return Err(give_up(&error));
+                return Err(fate.failure(&error));
             }
-            let _ = timeout(jitter(backoff), interrupt::after(1)).await;
-            backoff = (backoff * 2).min(MAX_BACKOFF);
+
+            budget.pause().await;
             let now = job.selection.read_one(&self.cluster, &job.target).await;
-            let now = now.map_err(|_| give_up(&error))?;
-            if now.as_ref().map(version_of) != job.object.as_ref().map(version_of) {
-                if doubt {
-                    match settle_doubt(job, step, now.as_ref()) {
-                        Doubt::Applied => {
-                            return Ok(Ending::Observed(
-                                now.filter(|_| step.write != Write::Delete),
-                            ));
-                        }
-                        Doubt::Unknown => {
-                            return Err(in_doubt(
-                                "the answer was lost, and the object has changed",
-                            ));
-                        }
-                        Doubt::Replan => doubt = false,
-                    }
+            let now = now.map_err(|_| fate.failure(&error))?;
+
+            if now.as_ref().map(version_of) == job.object.as_ref().map(version_of) {
+                fate = fate.seen_unchanged();
+                if matches!(error.code(), Some(404 | 422)) {
+                    return Err(fate.failure(&error));
                 }
-                (job.step, job.object) = (job.plan(now.as_ref()), now);
-            } else if matches!(error.code(), Some(404 | 422)) {
-                return Err(Invalid::new(error.to_string()));
-            } else if error.code() == Some(409) {
-                // Not about this object's version: a quota's, perhaps, or one that will never end.
-                failures += 1;
+                // A 409 here is not about this object's version: a quota's, perhaps.
+                budget.failures += 1;
+            } else {
+                if fate != Fate::NotApplied && took_effect(job, step, now.as_ref())? {
+                    let deleted = step.write == Write::Delete;
+                    return Ok(Ending::Observed(now.filter(|_| !deleted)));
+                }
+                // Whatever is still on its way is pinned to a version that has gone.
+                fate = Fate::NotApplied;
+                budget.failures += u32::from(error.is_in_doubt());
+                job.step = job.plan(now.as_ref());
+                job.object = now;
             }
-            let exhausted = failures >= MAX_FAILURES
-                || matches!(error, ApiError::TimedOut { .. } if failures > 1)
-                || Instant::now() > deadline
-                || interrupt::is_requested();
-            if exhausted && job.pending().is_some() {
-                return Err(match error.code() {
-                    // The server has finished with the request, and the object is as it was.
-                    Some(500) => Invalid::new(error.to_string()),
-                    _ if doubt => in_doubt(error),
-                    _ => Invalid::new(error.to_string()),
-                });
+            if job.pending().is_some() && budget.is_spent(&error) {
+                return Err(fate.failure(&error));
             }
         }
         Ok(Ending::Settled)
@@ -168,17 +231,30 @@ impl Pipeline<'_> {
     }
 }
 
-fn settle_doubt(job: &Job<'_>, step: &Step, now: Option<&Value>) -> Doubt {
-    match (&job.object, now) {
-        // One that has been created again since is not the one to delete.
-        (Some(before), _) if step.write == Write::Delete && now.map(uid) != Some(uid(before)) => {
-            Doubt::Applied
-        }
-        (_, None) => Doubt::Replan,
-        (before, Some(now)) => {
-            let before = before.as_ref().unwrap_or(&Value::Null);
-            job.planner.settle_doubt(before, step, now)
-        }
+/// A step that was planned again may not evict by a taint that nobody was shown.
+fn check_preview(step: &Step, previewed: &[Taint]) -> Result<(), Invalid> {
+    let evicting = step.evicting_taints();
+    if evicting.iter().all(|taint| previewed.contains(taint)) {
+        return Ok(());
+    }
+    Err(
+        Invalid::new("it changed meanwhile, so the eviction preview no longer holds")
+            .hint("run the command again"),
+    )
+}
+
+/// Whether the object as it is `now` shows `step`, whose answer was lost. An error if that cannot
+/// be told, and the step must not be applied twice.
+fn took_effect(job: &Job<'_>, step: &Step, now: Option<&Value>) -> Result<bool, Invalid> {
+    let before = job.object.as_ref().unwrap_or(&Value::Null);
+    // One that has been created again since is not the one to delete.
+    if step.write == Write::Delete && now.map(uid) != Some(uid(before)) {
+        return Ok(true);
+    }
+    match now.map(|now| job.planner.settle_doubt(before, step, now)) {
+        Some(Doubt::Applied) => Ok(true),
+        Some(Doubt::Replan) | None => Ok(false),
+        Some(Doubt::Unknown) => Err(in_doubt("the answer was lost, and the object has changed")),
     }
 }
 

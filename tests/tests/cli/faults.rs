@@ -132,6 +132,33 @@ fn a_server_that_keeps_failing_is_given_up_on() {
 }
 
 #[test]
+fn a_write_that_may_still_land_is_never_reported_as_failed() {
+    let firsts: [fn() -> Action; 3] = [
+        || Action::Delay(Duration::from_secs(60)),
+        || Action::Status(504),
+        || Action::Answer(500, json!({"message": "etcdserver: request timed out"})),
+    ];
+    for (first, later) in firsts.into_iter().zip([500, 422, 500]) {
+        let name = node(&[], &[]);
+        let writes = AtomicUsize::new(0);
+        let proxy = Proxy::start(admin(), move |request| match request.is_write() {
+            true if writes.fetch_add(1, Ordering::SeqCst) == 0 => first(),
+            true => Action::Status(later),
+            false => Action::Pass,
+        });
+        let line = format!("taint {name} a:NoSchedule --request-timeout 3s");
+        run(proxy.api(), &line)
+            .exits(1)
+            .stderr_has("may or may not have been made");
+
+        // The doubt was real: the first write arrives only now, and is stored.
+        let late = proxy.writes()[0].json();
+        admin().json_patch(&paths::node(&name), &late).succeeds();
+        assert_eq!(admin().taints(&name), ["a:NoSchedule"]);
+    }
+}
+
+#[test]
 fn a_secret_created_again_after_a_lost_delete_is_left_alone() {
     let space = Space::new();
     space.create_secret(&fixtures::secret("s", &[("a", "old")]));
