@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
-use nodestamp_shared::input::invalid::{Invalid, suggest};
+use nodestamp_shared::input::invalid::{Invalid, did_you_mean};
 
 use super::address::Url;
 use super::http::Request;
@@ -107,9 +107,9 @@ impl Search {
         let error = Invalid::new(format!("the server has no type {:?}", self.text));
         self.broken_groups.dedup();
         let known: Vec<&str> = self.known_names.iter().map(String::as_str).collect();
-        let is_guess =
-            |hint: &String| hint.starts_with("did you mean") && !known.contains(&self.name());
-        error.hint(match Some(suggest(self.name(), &known)).filter(is_guess) {
+        // A name that is known was right, and its group or version was wrong.
+        let guess = did_you_mean(self.name(), &known).filter(|_| !known.contains(&self.name()));
+        error.hint(match guess {
             Some(guess) => guess,
             None if self.broken_groups.is_empty() => "`kubectl api-resources` lists them".into(),
             None => format!(

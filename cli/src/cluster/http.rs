@@ -7,20 +7,25 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::time::Duration;
 
+use backon::Retryable;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, WARNING};
 use http::{HeaderMap, Method, Response};
 use kube::client::Body;
+use nodestamp_shared::input::backoff;
 use nodestamp_shared::secrets::redact::Scrubber;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::ApiError;
 use super::address::Url;
 use crate::console::terminal;
 
-/// How often a read is sent when it meets a 5xx or a broken connection.
-const READ_ATTEMPTS: u32 = 4;
+/// How often a read is sent again when it meets a 5xx or a broken connection.
+const READ_RETRIES: u32 = 3;
+const FIRST_READ_DELAY: Duration = Duration::from_millis(100);
+/// Someone is waiting for the command, so no pause between two attempts is longer.
+const MAX_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct Request<'a> {
     pub method: Method,
@@ -86,28 +91,19 @@ impl Http {
     /// Sends a request and parses its whole answer, within the request timeout.
     pub async fn json<T: DeserializeOwned>(&self, request: &Request<'_>) -> Result<T, ApiError> {
         let deadline = Instant::now() + self.timeout;
-        let mut attempt = 1;
-        loop {
-            let answer = async {
-                let bytes = self
-                    .read(self.open(request, deadline).await?, deadline)
-                    .await?;
-                // serde's message could quote the body.
-                serde_json::from_slice(&bytes).map_err(|_| self.broken("not the expected JSON"))
-            };
-            match answer.await {
-                Err(error)
-                    if request.method == Method::GET
-                        && error.is_in_doubt()
-                        && attempt < READ_ATTEMPTS
-                        && Instant::now() + Duration::from_secs(1) < deadline =>
-                {
-                    sleep(jitter(Duration::from_millis(50 << attempt))).await;
-                    attempt += 1;
-                }
-                result => return result,
-            }
-        }
+        let attempt = || async {
+            let body = self.open(request, deadline).await?;
+            let bytes = self.read(body, deadline).await?;
+            // serde's message could quote the body.
+            serde_json::from_slice(&bytes).map_err(|_| self.broken("not the expected JSON"))
+        };
+        let delays = (0..READ_RETRIES).map(|round| retry_delay(round, FIRST_READ_DELAY));
+        let is_worth_repeating = |error: &ApiError| {
+            request.method == Method::GET
+                && error.is_in_doubt()
+                && Instant::now() + MAX_DELAY < deadline
+        };
+        attempt.retry(delays).when(is_worth_repeating).await
     }
 
     /// Sends a request whose answer is a stream. Only its start has a deadline.
@@ -219,9 +215,14 @@ impl Http {
     }
 }
 
-/// A random time between half of `delay` and all of it.
+/// The pause after the failure numbered `round`, from 0.
+pub(crate) fn retry_delay(round: u32, first: Duration) -> Duration {
+    jitter(backoff::delay(round, first, MAX_DELAY))
+}
+
+/// A random time, a little under `delay`.
 pub fn jitter(delay: Duration) -> Duration {
-    delay.mul_f64(0.5 + fastrand::f64() / 2.0)
+    backoff::jitter(delay, fastrand::f64())
 }
 
 fn retry_after(headers: &HeaderMap) -> Duration {

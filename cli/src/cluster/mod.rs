@@ -21,6 +21,7 @@ pub use self::address::{Filter, Target};
 pub use self::config::ConnectionArgs;
 pub use self::error::ApiError;
 pub use self::http::jitter;
+pub(crate) use self::http::retry_delay;
 use self::http::{Http, Request};
 pub use self::kind::Kind;
 

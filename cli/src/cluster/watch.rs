@@ -7,11 +7,11 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use super::http::Request;
-use super::{ApiError, Cluster, Filter, Target, jitter};
+use super::{ApiError, Cluster, Filter, Target, retry_delay};
 
 /// A connection that died without a word is given up after this long.
 const WATCH_SECONDS: u64 = 30;
-const RECONNECT_DELAY: Duration = Duration::from_millis(500);
+const FIRST_DELAY: Duration = Duration::from_millis(250);
 
 impl Cluster {
     /// Shows `judge` the object as it is now (`None` if there is none) and after each change, until
@@ -32,14 +32,16 @@ impl Cluster {
             fields: Some(&fields),
             labels: None,
         };
+        let mut reconnects = 0;
         loop {
             let limit = Duration::from_secs(WATCH_SECONDS + 5);
             let round = self.list_then_watch(target, filter, &mut judge);
             match tokio::time::timeout(limit, round).await {
                 Ok(Ok(Some(verdict))) => return Ok(verdict),
                 Ok(Err(error)) if matches!(error.code(), Some(400..=405)) => return Err(error),
-                _ => sleep(jitter(RECONNECT_DELAY)).await,
+                _ => sleep(retry_delay(reconnects, FIRST_DELAY)).await,
             }
+            reconnects += 1;
         }
     }
 

@@ -13,22 +13,21 @@
 
 use std::time::Duration;
 
-use nodestamp_shared::input::{backoff, invalid::Invalid};
+use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::plan::{pointer, set};
 use nodestamp_shared::model::taint::Taint;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use super::{Doubt, Job, Pipeline, Review, Step, Write};
-use crate::cluster::{ApiError, Commit, jitter, version_of};
+use crate::cluster::{ApiError, Commit, retry_delay, version_of};
 use crate::console::interrupt;
 use crate::flags::DryRun;
 use crate::report::{Item, Status};
 
 /// How long one object may go on meeting conflicts.
 const RETRY_DEADLINE: Duration = Duration::from_secs(120);
-const FIRST_BACKOFF: Duration = Duration::from_millis(10);
-const MAX_BACKOFF: Duration = Duration::from_secs(1);
+const FIRST_DELAY: Duration = Duration::from_millis(10);
 /// How often a write is sent when it fails for another cause than being stale.
 const MAX_FAILURES: u32 = 5;
 const MAX_FAILURES_WITH_TIMEOUT: u32 = 2;
@@ -108,9 +107,9 @@ impl Budget {
     }
 
     async fn pause(&mut self) {
-        let delay = backoff::delay(self.pauses, FIRST_BACKOFF, MAX_BACKOFF);
+        let delay = retry_delay(self.pauses, FIRST_DELAY);
         self.pauses += 1;
-        let _ = timeout(jitter(delay), interrupt::after(1)).await;
+        let _ = timeout(delay, interrupt::after(1)).await;
     }
 
     fn is_spent(&self, latest: &ApiError) -> bool {

@@ -10,10 +10,11 @@ use tokio::time::{Instant, sleep};
 
 use super::Pipeline;
 use super::attempt::SendError;
-use crate::cluster::{ApiError, Commit, Target, jitter};
+use crate::cluster::{ApiError, Commit, Target, retry_delay};
 
 /// How long to go on trying while the Secret is gone and the server does not answer.
 const PERSISTENCE: Duration = Duration::from_secs(30);
+const FIRST_DELAY: Duration = Duration::from_millis(400);
 
 impl Pipeline<'_> {
     pub(super) async fn recreate(
@@ -65,7 +66,7 @@ impl Pipeline<'_> {
         object: &Value,
     ) -> Result<Value, ApiError> {
         let deadline = Instant::now() + PERSISTENCE;
-        let mut server_errors = 0;
+        let (mut round, mut server_errors) = (0, 0);
         loop {
             let error = match self.cluster.create(target, object, Commit::Store).await {
                 Ok(stored) => return Ok(stored),
@@ -83,7 +84,8 @@ impl Pipeline<'_> {
             if !passing || server_errors >= 3 || Instant::now() > deadline {
                 return Err(error);
             }
-            sleep(jitter(Duration::from_millis(500))).await;
+            sleep(retry_delay(round, FIRST_DELAY)).await;
+            round += 1;
         }
     }
 }

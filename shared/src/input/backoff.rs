@@ -7,10 +7,10 @@ pub fn delay(round: u32, first: Duration, max: Duration) -> Duration {
     first.saturating_mul(2_u32.saturating_pow(round)).min(max)
 }
 
-/// Between half of `delay` and all of it, so that clients that failed together do not return
+/// Takes up to a quarter off `delay`, so that clients that failed together do not return
 /// together. `chance` is a random number from 0 to 1.
 pub fn jitter(delay: Duration, chance: f64) -> Duration {
-    delay.mul_f64(0.5 + chance / 2.0)
+    delay.mul_f64(0.75 + chance / 4.0)
 }
 
 #[cfg(test)]
@@ -25,8 +25,8 @@ mod tests {
     }
 
     #[test]
-    fn jitter_takes_off_at_most_half() {
-        let delays = [0.0, 0.5, 1.0].map(|chance| jitter(Duration::from_secs(4), chance).as_secs());
-        assert_eq!(delays, [2, 3, 4]);
+    fn jitter_takes_off_at_most_a_quarter() {
+        let delays = [0.0, 0.5, 1.0].map(|chance| jitter(Duration::from_secs(8), chance).as_secs());
+        assert_eq!(delays, [6, 7, 8]);
     }
 }

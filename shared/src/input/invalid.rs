@@ -57,23 +57,23 @@ impl Invalid {
 
 /// A hint for a word that is not one of `known`: the nearest one, or else all of them.
 pub fn suggest(word: &str, known: &[&str]) -> String {
+    did_you_mean(word, known).unwrap_or_else(|| match known {
+        [] => "remove it".to_owned(),
+        [only] => format!("use {only}"),
+        [most @ .., last] => format!("use {} or {last}", most.join(", ")),
+    })
+}
+
+/// A hint that names the one of `known` of which `word` may be a misspelling, if there is one.
+pub fn did_you_mean(word: &str, known: &[&str]) -> Option<String> {
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
-    let nearest = known
+    let distance = |name: &str| strsim::damerau_levenshtein(&word, &name.to_lowercase());
+    known
         .iter()
-        .map(|name| {
-            (
-                strsim::damerau_levenshtein(&word, &name.to_lowercase()),
-                name,
-            )
-        })
+        .map(|name| (distance(name), name))
         .min_by_key(|(distance, _)| *distance)
-        .filter(|(distance, name)| *distance <= name.len().div_ceil(3).min(3));
-    match (nearest, known) {
-        (Some((_, name)), _) => format!("did you mean {name:?}?"),
-        (None, []) => "remove it".to_owned(),
-        (None, [only]) => format!("use {only}"),
-        (None, [most @ .., last]) => format!("use {} or {last}", most.join(", ")),
-    }
+        .filter(|(distance, name)| *distance <= name.len().div_ceil(3).min(3))
+        .map(|(_, name)| format!("did you mean {name:?}?"))
 }
 
 #[cfg(test)]

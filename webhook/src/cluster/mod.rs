@@ -13,6 +13,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
     runtime::watcher::{self, Event},
 };
+use nodestamp_shared::input::backoff;
 use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
 use serde_json::value::RawValue;
 use tokio::time::sleep;
@@ -30,7 +31,7 @@ const PAGE_SIZE: u32 = 100;
 const WATCH_SECONDS: u32 = 60;
 const FIRST_DELAY: Duration = Duration::from_millis(200);
 /// kube's default is 30 s, which is long for a node that waits at a gate.
-const MAX_WATCH_DELAY: Duration = Duration::from_secs(3);
+const MAX_DELAY: Duration = Duration::from_secs(3);
 
 pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
     let mut config = match kubeconfig {
@@ -75,6 +76,7 @@ pub fn status_of(error: &anyhow::Error) -> Option<u16> {
 /// Asks until the API server tells.
 pub async fn own_user_name(client: Client) -> String {
     let api = Api::<SelfSubjectReview>::all(client);
+    let mut round = 0;
     loop {
         let review = call(api.create(&PostParams::default(), &SelfSubjectReview::default())).await;
         match review.and_then(|review| {
@@ -83,7 +85,8 @@ pub async fn own_user_name(client: Client) -> String {
             Ok(name) => return name,
             Err(error) => warn!(error = %cause(&error), "cannot learn the server's own user name"),
         }
-        sleep(Duration::from_secs(2)).await;
+        sleep(retry_delay(round, MAX_DELAY)).await;
+        round += 1;
     }
 }
 
@@ -103,7 +106,7 @@ where
             async move {
                 let Err(error) = event else { return event.ok() };
                 warn!(kind = %K::kind(&()), error = %cause(&error.into()), "watch failed");
-                sleep(retry_delay(failures - 1, MAX_WATCH_DELAY)).await;
+                sleep(retry_delay(failures - 1, MAX_DELAY)).await;
                 None
             }
         });
@@ -112,10 +115,7 @@ where
 
 /// Doubles with each round up to `max`, with jitter.
 pub fn retry_delay(round: u32, max: Duration) -> Duration {
-    FIRST_DELAY
-        .saturating_mul(2_u32.saturating_pow(round))
-        .min(max)
-        .mul_f64(0.75 + fastrand::f64() / 4.0)
+    backoff::jitter(backoff::delay(round, FIRST_DELAY, max), fastrand::f64())
 }
 
 /// Watches the one object of this name, which RBAC can allow by name. `None` is its absence.

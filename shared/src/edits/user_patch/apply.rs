@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{MAX_BYTES, numbered};
 use crate::{
     input::{
-        invalid::{Invalid, suggest},
+        invalid::{Invalid, did_you_mean},
         printable::shorten,
     },
     model::untyped,
@@ -152,12 +152,13 @@ fn find<'a>(object: &'a Value, path: &Pointer) -> Result<&'a Value, Invalid> {
         value = match value {
             Value::Object(members) => members.get(&*key).ok_or_else(|| {
                 let keys: Vec<&str> = members.keys().map(String::as_str).collect();
-                let near = suggest(&key, &keys);
-                absent.hint(match rest.is_empty() {
-                    false if holds_keys || key.contains('.') => unescaped(),
-                    _ if near.starts_with("did you mean") => near,
-                    false => format!("add it first, or add {here} with all that it should hold"),
-                    true => "only add creates a member".into(),
+                absent.hint(match did_you_mean(&key, &keys) {
+                    _ if !rest.is_empty() && (holds_keys || key.contains('.')) => unescaped(),
+                    Some(hint) => hint,
+                    None if !rest.is_empty() => {
+                        format!("add it first, or add {here} with all that it should hold")
+                    }
+                    None => "only add creates a member".into(),
                 })
             })?,
             Value::Array(items) => {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{MAX_OPERATIONS, numbered};
 use crate::input::{
-    invalid::{Invalid, suggest},
+    invalid::{Invalid, did_you_mean, suggest},
     yaml,
 };
 
@@ -52,12 +52,13 @@ fn operation(entry: &Value) -> Result<PatchOperation, Invalid> {
             .split(|c: char| !c.is_alphabetic())
             .next()
             .unwrap_or_default();
-        let hint = suggest(name, &known);
-        return Err(match hint.starts_with("did you mean") {
-            true if name == field => Invalid::new(format!("unknown field {field:?}")).hint(hint),
-            true => Invalid::new(format!("unknown field that starts with {name:?}"))
+        return Err(match did_you_mean(name, &known) {
+            Some(hint) if name == field => {
+                Invalid::new(format!("unknown field {field:?}")).hint(hint)
+            }
+            Some(_) => Invalid::new(format!("unknown field that starts with {name:?}"))
                 .hint("put a space after ':'"),
-            false => Invalid::new("it has an unknown field").hint(hint),
+            None => Invalid::new("it has an unknown field").hint(suggest(name, &known)),
         });
     }
     let op = text_field(fields, "op")?;
