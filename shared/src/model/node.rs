@@ -45,12 +45,24 @@ pub struct Node {
     /// The size of the annotations other than the record.
     pub(crate) annotation_bytes: usize,
     pub(crate) has_spec: bool,
+    cordoned: bool,
     pub(crate) conditions: Box<[Condition]>,
 }
 
 impl Node {
     pub fn taints(&self) -> &[Taint] {
         &self.taints
+    }
+
+    /// `spec.unschedulable`.
+    pub fn is_cordoned(&self) -> bool {
+        self.cordoned
+    }
+
+    /// Whether it reports the condition `Ready` as anything but true.
+    pub fn is_unready(&self) -> bool {
+        let mut conditions = self.conditions.iter();
+        conditions.any(|found| &*found.kind == "Ready" && &*found.status != "True")
     }
 
     pub fn has_record(&self) -> bool {
@@ -111,6 +123,7 @@ impl<S> From<Object<'_, S>> for Node {
             .iter()
             .filter(|(key, _)| *key != RECORD_ANNOTATION);
         let has_spec = object.spec.is_some();
+        let cordoned = object.spec.as_ref().is_some_and(|spec| spec.unschedulable);
         let mut taints = object.spec.map(|spec| spec.taints).unwrap_or_default();
         taints.shrink_to_fit();
         let mut taint_order: Vec<_> = (0..taints.len()).collect();
@@ -129,6 +142,7 @@ impl<S> From<Object<'_, S>> for Node {
             taints,
             taint_order,
             has_spec,
+            cordoned,
             conditions: Box::default(),
         }
     }

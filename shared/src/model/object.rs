@@ -94,6 +94,8 @@ impl Metadata<'_> {
 pub(crate) struct Spec {
     #[serde(default, deserialize_with = "or_default")]
     pub taints: Vec<Taint>,
+    #[serde(default, deserialize_with = "or_default")]
+    pub unschedulable: bool,
 }
 
 /// Reads null as empty, as Go does.

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use crate::{Map, input::invalid::Invalid, model::key};
 
 /// What a requirement asks of its label.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Test {
     In(Vec<String>),
     /// Also holds where the label is missing.

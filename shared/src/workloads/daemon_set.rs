@@ -1,88 +1,11 @@
-//! Which nodes a DaemonSet is meant for.
+//! What a gate needs to know of a DaemonSet and its pods.
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
-    Map,
-    model::{
-        gate::DaemonSetName,
-        node::Node,
-        selector::{Operator, Requirement, Selector, Test},
-        taint::Taint,
-    },
-    workloads::eviction,
-};
-
-/// The part of a pod's spec, or of a DaemonSet's pod template, that chooses nodes.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Placement {
-    node_selector: Map,
-    /// The required node affinity, of which one term must hold.
-    terms: Option<Vec<Term>>,
-    /// A pod spec with nothing but its tolerations.
-    tolerations: Value,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Term {
-    match_labels: Map,
-    match_expressions: Vec<Expression>,
-    match_fields: Vec<Expression>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-struct Expression {
-    key: String,
-    operator: Operator,
-    #[serde(default)]
-    values: Vec<String>,
-}
-
-impl Expression {
-    fn test(&self) -> Option<Test> {
-        Test::from_expression(self.operator, self.values.clone())
-    }
-
-    fn holds(&self, value: Option<&str>) -> bool {
-        self.test().is_some_and(|test| test.holds(value))
-    }
-}
-
-impl Placement {
-    pub fn of(pod_spec: &Value) -> Self {
-        let required =
-            &pod_spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-        Self {
-            node_selector: Map::deserialize(&pod_spec["nodeSelector"]).unwrap_or_default(),
-            terms: Vec::deserialize(&required["nodeSelectorTerms"]).ok(),
-            tolerations: serde_json::json!({"tolerations": pod_spec["tolerations"]}),
-        }
-    }
-
-    /// Whether it selects a node of this name with these labels.
-    pub fn selects(&self, name: &str, labels: &Map) -> bool {
-        let holds = |term: &Term| {
-            *term != Term::default()
-                && term
-                    .match_expressions
-                    .iter()
-                    .all(|part| part.holds(labels.get(&part.key).map(String::as_str)))
-                && term
-                    .match_fields
-                    .iter()
-                    .all(|part| part.holds((part.key == "metadata.name").then_some(name)))
-        };
-        self.node_selector
-            .iter()
-            .all(|(key, value)| labels.get(key) == Some(value))
-            && self
-                .terms
-                .as_ref()
-                .is_none_or(|terms| terms.iter().any(holds))
-    }
-}
+pub use super::placement::Placement;
+use super::terms::LabelSelector;
+use crate::model::{gate::DaemonSetName, node::Node, selector::Selector, taint::Taint};
 
 /// Why the DaemonSet can never open this gate on this node. `placement` is `None` if it does not exist.
 pub fn gate_problem(
@@ -96,7 +19,7 @@ pub fn gate_problem(
         Some(placement) if !placement.selects(&node.name, &node.labels) => {
             "is not meant for this node".to_owned()
         }
-        Some(placement) if !eviction::tolerates(&placement.tolerations, gate) => {
+        Some(placement) if !placement.tolerates(gate) => {
             format!("does not tolerate {gate}")
         }
         Some(_) => return None,
@@ -117,19 +40,7 @@ pub fn owner_of(pod: &Value) -> Option<DaemonSetName> {
 
 /// The selector of a DaemonSet's pods, from its `spec.selector`.
 pub fn pod_selector(selector: &Value) -> Option<Selector> {
-    let term = Term::deserialize(selector).ok()?;
-    let labels = term
-        .match_labels
-        .into_iter()
-        .map(|(key, value)| Requirement::new(&key, Test::In(vec![value])).ok());
-    let expressions = term
-        .match_expressions
-        .iter()
-        .map(|part| Requirement::new(&part.key, part.test()?).ok());
-    labels
-        .chain(expressions)
-        .collect::<Option<_>>()
-        .map(Selector)
+    LabelSelector::deserialize(selector).ok()?.to_selector()
 }
 
 /// Deserialises from a Pod, keeping what a gate reads.
@@ -194,6 +105,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::Map;
 
     #[test]
     fn the_node_selector_and_one_affinity_term_must_both_hold() {

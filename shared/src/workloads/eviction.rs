@@ -1,46 +1,22 @@
-//! Which pods a `NoExecute` taint evicts, and which disruption budgets that breaks.
+//! One pod's deletion, as a preview lists it.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{
-    Map,
-    model::{taint::Taint, untyped},
+use super::{
+    budget::Budget,
+    displacement::{Displaced, Fate},
+    labels::Labels,
+    placement::Placement,
+    pod::Pod,
 };
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Toleration {
-    key: String,
-    operator: String,
-    value: String,
-    effect: String,
-    toleration_seconds: Option<i64>,
-}
-
-impl Toleration {
-    fn tolerates(&self, taint: &Taint) -> bool {
-        (self.effect.is_empty() || self.effect == taint.effect.as_str())
-            && (self.key.is_empty() || self.key == taint.key)
-            && match self.operator.as_str() {
-                "Exists" => true,
-                "" | "Equal" => self.value == taint.value,
-                // An operator of a later Kubernetes: name the pod rather than miss it.
-                _ => false,
-            }
-    }
-}
+use crate::model::taint::Taint;
 
 /// Whether the `tolerations` of this pod spec let it be scheduled beside `taint`.
 pub fn tolerates(pod_spec: &Value, taint: &Taint) -> bool {
-    let tolerations = tolerations_of(pod_spec);
-    tolerations.iter().any(|t| t.tolerates(taint))
-}
-
-fn tolerations_of(pod_spec: &Value) -> Vec<Toleration> {
-    Vec::deserialize(&pod_spec["tolerations"]).unwrap_or_default()
+    Placement::of(pod_spec).tolerates(taint)
 }
 
 /// A pod that would be deleted.
@@ -59,8 +35,11 @@ pub struct Eviction {
     /// The budgets in its namespace that cover it and would be broken.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub budgets: Vec<String>,
+    /// An earlier taint has started its timer, so `after_seconds` is the most that is left.
+    #[serde(rename = "timerRuns", skip_serializing_if = "std::ops::Not::not")]
+    timer_runs: bool,
     #[serde(skip)]
-    labels: Map,
+    labels: Labels,
     /// Only a ready pod counts against a budget.
     #[serde(skip)]
     ready: bool,
@@ -69,44 +48,56 @@ pub struct Eviction {
 impl Eviction {
     /// The eviction of `pod`, if adding these `NoExecute` taints to its node causes one.
     pub fn by_taints(pod: &Value, taints: &[Taint]) -> Option<Self> {
-        if !pod["metadata"]["deletionTimestamp"].is_null() {
-            return None;
-        }
-        let tolerations = tolerations_of(&pod["spec"]);
-        // Kubernetes takes the first toleration that matches, not the most generous.
-        let stay = |taint: &Taint| match tolerations.iter().find(|t| t.tolerates(taint)) {
-            Some(toleration) => toleration.toleration_seconds,
-            None => Some(0),
-        };
-        let seconds = taints.iter().filter_map(stay).min()?;
-        Some(Self::of(pod, seconds.try_into().unwrap_or(0)))
+        let pod = Pod::deserialize(pod).ok().filter(Pod::can_be_displaced)?;
+        let (_, seconds) = pod.placement.shortest_stay(taints)?;
+        Some(Self::new(&pod, seconds))
     }
 
     /// The eviction of a DaemonSet's pod from a node that the DaemonSet stops selecting.
     pub fn by_deselection(pod: &Value) -> Option<Self> {
-        pod["metadata"]["deletionTimestamp"]
-            .is_null()
-            .then(|| Self {
-                recreated: false,
-                deselected: true,
-                ..Self::of(pod, 0)
-            })
+        let pod = Pod::deserialize(pod).ok().filter(Pod::can_be_displaced)?;
+        Some(Self::deselection(&pod))
     }
 
     /// The eviction of `pod`, for whatever cause.
     pub fn of(pod: &Value, after_seconds: u64) -> Self {
-        let metadata = &pod["metadata"];
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        Self::new(&Pod::deserialize(pod).unwrap_or_default(), after_seconds)
+    }
+
+    /// The deletion of a displaced pod, if the change itself deletes it.
+    pub fn of_displaced(displaced: &Displaced) -> Option<Self> {
+        match displaced.fate {
+            Fate::Evicted {
+                after_seconds,
+                timer_runs,
+            } => Some(Self {
+                timer_runs,
+                ..Self::new(displaced.pod, after_seconds)
+            }),
+            Fate::Deselected => Some(Self::deselection(displaced.pod)),
+            Fate::FailsOnRestart | Fate::RunsOn => None,
+        }
+    }
+
+    fn deselection(pod: &Pod) -> Self {
         Self {
-            namespace: text(&metadata["namespace"]),
-            name: text(&metadata["name"]),
+            recreated: false,
+            deselected: true,
+            ..Self::new(pod, 0)
+        }
+    }
+
+    pub(super) fn new(pod: &Pod, after_seconds: u64) -> Self {
+        Self {
+            namespace: pod.namespace().to_owned(),
+            name: pod.name.to_string(),
             after_seconds,
-            recreated: items(&metadata["ownerReferences"]).any(|owner| owner["controller"] == true),
+            recreated: pod.is_recreated(),
             deselected: false,
             budgets: Vec::new(),
-            labels: untyped::labels_of(pod),
-            ready: items(&pod["status"]["conditions"])
-                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+            timer_runs: false,
+            labels: pod.labels.clone(),
+            ready: pod.ready,
         }
     }
 }
@@ -117,6 +108,7 @@ impl fmt::Display for Eviction {
         write!(f, "pod {}/{} ", self.namespace, self.name)?;
         match self.after_seconds {
             0 => f.write_str("at once")?,
+            seconds if self.timer_runs => write!(f, "within {seconds}s; its timer already runs")?,
             seconds => write!(f, "after {seconds}s")?,
         }
         if self.deselected {
@@ -133,44 +125,26 @@ impl fmt::Display for Eviction {
 
 /// Notes on each eviction the PodDisruptionBudgets that all of them together would break.
 pub fn mark_broken_budgets(evictions: &mut [&mut Eviction], budgets: &[Value]) {
+    let budgets = budgets.iter().flat_map(Budget::deserialize);
+    let evictions = evictions.iter_mut().map(|eviction| &mut **eviction);
+    mark(evictions.collect(), &budgets.collect::<Vec<_>>());
+}
+
+pub(super) fn mark(mut evictions: Vec<&mut Eviction>, budgets: &[Budget]) {
+    evictions.sort_by(|a, b| a.namespace.cmp(&b.namespace));
     for budget in budgets {
-        let metadata = &budget["metadata"];
-        let covered: Vec<_> = evictions
+        let start = evictions.partition_point(|pod| pod.namespace < budget.namespace);
+        let covered: Vec<_> = evictions[start..]
             .iter_mut()
-            .filter(|pod| pod.ready && metadata["namespace"] == pod.namespace)
-            .filter(|pod| selects(&budget["spec"]["selector"], &pod.labels))
+            .take_while(|pod| pod.namespace == budget.namespace)
+            .filter(|pod| pod.ready && budget.selects(&pod.labels))
             .collect();
-        let allowed = budget["status"]["disruptionsAllowed"].as_u64();
-        if covered.len() as u64 > allowed.unwrap_or(0) {
+        if covered.len() > budget.allowed {
             for pod in covered {
-                pod.budgets
-                    .extend(metadata["name"].as_str().map(str::to_owned));
+                pod.budgets.push(budget.name.clone());
             }
         }
     }
-}
-
-/// A budget without a selector covers no pod, and one with an empty selector covers all.
-fn selects(selector: &Value, labels: &Map) -> bool {
-    let holds = |expression: &Value| {
-        let value = labels.get(expression["key"].as_str().unwrap_or_default());
-        let listed = value.is_some_and(|value| items(&expression["values"]).any(|v| v == value));
-        match expression["operator"].as_str() {
-            Some("In") => listed,
-            Some("NotIn") => !listed,
-            Some("Exists") => value.is_some(),
-            _ => value.is_none(),
-        }
-    };
-    selector.is_object()
-        && items(&selector["matchExpressions"]).all(holds)
-        && untyped::map_of(&selector["matchLabels"])
-            .iter()
-            .all(|(key, value)| labels.get(key) == Some(value))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 #[cfg(test)]

@@ -1,5 +1,45 @@
-//! What a change to a node does to the pods on it.
+//! What a change to nodes does to workloads.
+//!
+//! A [`Site`] is a node as placement sees it. [`Workloads`] is what runs in the cluster, filled one
+//! object at a time. Given sites before and after a change, it names the pods that are
+//! [`Displaced`] and the change's [`Consequence`]s.
+//!
+//! ```text
+//! judgement stranding       all nodes: consequences, by workload
+//! eviction displacement     one node: what becomes of each pod
+//! inventory                 the objects, with equal parts shared
+//! pod template budget       what is kept of an object
+//! placement volume          which nodes a pod fits
+//! site terms toleration     nodes, and the two matchers
+//! ```
 
 pub mod autoscaler;
+mod budget;
+mod consequence;
 pub mod daemon_set;
+mod displacement;
 pub mod eviction;
+mod inventory;
+mod judgement;
+mod labels;
+mod placement;
+mod pod;
+mod site;
+mod stranding;
+mod template;
+mod terms;
+mod toleration;
+mod volume;
+
+pub use self::{
+    budget::Budget,
+    consequence::{Consequence, ConsequenceId},
+    displacement::{Displaced, Fate},
+    inventory::{Resource, Workloads},
+    labels::Labels,
+    placement::{Misfit, Placement},
+    pod::{Owner, Pod},
+    site::{DRAINING_TAINT, Site, leaves_load_balancers},
+    template::{RuntimeClass, Template},
+    volume::Volume,
+};

@@ -1,0 +1,222 @@
+//! The consequences of a change to any number of nodes.
+//!
+//! `before` and `after` hold the same nodes in the same order, changed or not. With only some of
+//! the unchanged ones, too much may be called stranded or closed, but never too little.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::{
+    consequence::{Consequence, ConsequenceId, count, some_of},
+    displacement::{Displaced, Fate},
+    eviction::{self, Eviction},
+    inventory::Workloads,
+    pod::Owner,
+    site::{Site, leaves_load_balancers},
+    stranding::Stranding,
+};
+
+/// A displaced pod, with its deletion if there is one.
+struct Outcome<'a> {
+    displaced: Displaced<'a>,
+    eviction: Option<Eviction>,
+}
+
+impl Outcome<'_> {
+    fn id(&self) -> Option<ConsequenceId> {
+        match self.displaced.fate {
+            Fate::Deselected => Some(ConsequenceId::Deselected),
+            _ if self.eviction.is_some() => Some(ConsequenceId::Evicted),
+            Fate::FailsOnRestart => Some(ConsequenceId::FailsOnRestart),
+            Fate::Evicted { .. } | Fate::RunsOn => None,
+        }
+    }
+}
+
+impl Workloads {
+    /// Every consequence but `referenced`, in the order of the ids and then of the workloads.
+    pub fn consequences(&self, before: &[Site], after: &[Site]) -> Vec<Consequence> {
+        self.consequences_draining(before, after, |_| false)
+    }
+
+    /// The same, where a drain evicts the displaced pods of the nodes that `is_drained` names.
+    pub fn consequences_draining(
+        &self,
+        before: &[Site],
+        after: &[Site],
+        is_drained: impl Fn(&str) -> bool,
+    ) -> Vec<Consequence> {
+        let mut found = self.without_a_place(before, after, true);
+        found.extend(self.of_displaced_pods(&self.outcomes(before, after, is_drained)));
+        found.extend(load_balancer(before, after));
+        found.extend(opened(before, after));
+        found.sort();
+        found
+    }
+
+    /// Only `closed` and `stranded`, and the latter only of pods that exist: what a hold rests on.
+    pub fn stranded_or_closed(&self, before: &[Site], after: &[Site]) -> Vec<Consequence> {
+        self.without_a_place(before, after, false)
+    }
+
+    /// The workloads that would be called stranded if they used the default scheduler, each with
+    /// the one that it uses.
+    pub fn unjudged(&self, before: &[Site], after: &[Site]) -> Vec<(Owner, String)> {
+        if !self.has_other_schedulers() {
+            return Vec::new();
+        }
+        let strandings = self.strandings(before, after, true).into_iter();
+        (strandings.filter_map(|found| Some((found.owner.clone(), found.scheduler?)))).collect()
+    }
+
+    /// The pods that the change deletes, by node, with the budgets that all of them together break.
+    pub fn evictions(&self, before: &[Site], after: &[Site]) -> BTreeMap<String, Vec<Eviction>> {
+        let mut by_node: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for outcome in self.outcomes(before, after, |_| false) {
+            if let Some(eviction) = outcome.eviction {
+                let node = outcome.displaced.pod.node.to_string();
+                by_node.entry(node).or_default().push(eviction);
+            }
+        }
+        by_node
+    }
+
+    fn without_a_place(&self, before: &[Site], after: &[Site], idle: bool) -> Vec<Consequence> {
+        let strandings = self.strandings(before, after, idle).into_iter();
+        let stranded = strandings.filter(|found| found.scheduler.is_none());
+        let closed = closed(before, after).into_iter();
+        (closed.chain(stranded.map(Stranding::into_consequence))).collect()
+    }
+
+    fn outcomes(
+        &self,
+        before: &[Site],
+        after: &[Site],
+        is_drained: impl Fn(&str) -> bool,
+    ) -> Vec<Outcome<'_>> {
+        let mut outcomes = Vec::new();
+        for (before, after) in before.iter().zip(after) {
+            for displaced in self.displaced(before, after) {
+                let pod = displaced.pod;
+                let drained = || is_drained(&pod.node) && !pod.owner.is_daemon_set();
+                outcomes.push(Outcome {
+                    eviction: Eviction::of_displaced(&displaced)
+                        .or_else(|| drained().then(|| Eviction::new(pod, 0))),
+                    displaced,
+                });
+            }
+        }
+        // A drain keeps to budgets. A taint and a DaemonSet do not.
+        let unasked = outcomes.iter_mut().filter(|outcome| {
+            let displaced = &outcome.displaced;
+            displaced.pod.owner.is_daemon_set() || !is_drained(&displaced.pod.node)
+        });
+        let unasked = unasked.filter_map(|outcome| outcome.eviction.as_mut());
+        eviction::mark(unasked.collect(), &self.budgets);
+        outcomes
+    }
+
+    fn of_displaced_pods(&self, outcomes: &[Outcome]) -> Vec<Consequence> {
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for outcome in outcomes {
+            if let Some(id) = outcome.id() {
+                let owner = &*outcome.displaced.pod.owner;
+                groups.entry((id, owner)).or_default().push(outcome);
+            }
+        }
+        let mut replicas: HashMap<_, _> = groups.keys().map(|(_, owner)| (*owner, 0)).collect();
+        if !replicas.is_empty() {
+            let placed = (self.pods()).filter(|pod| pod.can_be_displaced() && !pod.node.is_empty());
+            for pod in placed {
+                replicas.entry(&pod.owner).and_modify(|pods| *pods += 1);
+            }
+        }
+        let consequence = |((id, owner), group): ((ConsequenceId, &Owner), Vec<&Outcome>)| {
+            let nodes = group.iter().map(|outcome| &*outcome.displaced.pod.node);
+            let message = describe(id, owner, &group, replicas[owner]);
+            Consequence::new(id, Some(owner.clone()), nodes, message)
+        };
+        groups.into_iter().map(consequence).collect()
+    }
+}
+
+/// What becomes of a workload's pods in `group`, which is not empty, out of its `replicas`.
+fn describe(id: ConsequenceId, owner: &Owner, group: &[&Outcome], replicas: usize) -> String {
+    let causes: BTreeSet<_> = group.iter().map(|it| &it.displaced.cause).collect();
+    let evictions = group.iter().filter_map(|it| it.eviction.as_ref());
+    let budgets: BTreeSet<_> = evictions.clone().flat_map(|it| &it.budgets).collect();
+    let pods = count(group.len(), "pod");
+    let mut message = match (id, evictions.map(|it| it.after_seconds).min()) {
+        (ConsequenceId::Deselected, _) => format!("{owner} deletes {pods}"),
+        (_, None) => format!("{owner} loses {pods} when the kubelet next restarts"),
+        (_, Some(0)) => format!("{owner} loses {pods}"),
+        (_, Some(seconds)) => format!("{owner} loses {pods} within {seconds}s"),
+    };
+    if !group[0].displaced.pod.is_recreated() {
+        message.push_str(", which nothing re-creates");
+    } else if id == ConsequenceId::Evicted && group.len() == replicas {
+        message.push_str(", and no replica is left");
+    }
+    if !budgets.is_empty() {
+        message += &format!(", which breaks the budget {}", some_of(budgets, ", "));
+    }
+    let way_out = group[0].displaced.cause.way_out();
+    format!("{message}: {}; {way_out}", some_of(causes, ", and "))
+}
+
+/// The names of the nodes of whose change `holds` is true.
+fn nodes_where<'a>(
+    before: &'a [Site],
+    after: &[Site],
+    holds: impl Fn(&Site, &Site) -> bool,
+) -> Option<Vec<&'a str>> {
+    let pairs = before.iter().zip(after);
+    let found = pairs.filter(|(before, after)| holds(before, after));
+    let mut names: Vec<_> = found.map(|(before, _)| &*before.name).collect();
+    names.sort_unstable();
+    (!names.is_empty()).then_some(names)
+}
+
+fn closed(before: &[Site], after: &[Site]) -> Option<Consequence> {
+    if after.iter().any(Site::takes_any_pod) {
+        return None;
+    }
+    let nodes = nodes_where(before, after, |before, _| before.takes_any_pod())?;
+    let message = format!(
+        "no node is left for a pod without tolerations: this closes the last {} ({}); leave one open",
+        count(nodes.len(), "node"),
+        some_of(&nodes, ", "),
+    );
+    Some(Consequence::new(
+        ConsequenceId::Closed,
+        None,
+        nodes,
+        message,
+    ))
+}
+
+fn load_balancer(before: &[Site], after: &[Site]) -> Option<Consequence> {
+    let nodes = nodes_where(before, after, leaves_load_balancers)?;
+    let message = format!(
+        "external load balancers drop {} ({}); see that the others can carry the traffic",
+        count(nodes.len(), "node"),
+        some_of(&nodes, ", "),
+    );
+    let id = ConsequenceId::LoadBalancer;
+    Some(Consequence::new(id, None, nodes, message))
+}
+
+fn opened(before: &[Site], after: &[Site]) -> Option<Consequence> {
+    let opens = |before: &Site, after: &Site| !before.is_open() && after.is_open();
+    let nodes = nodes_where(before, after, opens)?;
+    let message = format!(
+        "no hard taint is left on {} ({}), so any pod may land there",
+        count(nodes.len(), "node"),
+        some_of(&nodes, ", "),
+    );
+    Some(Consequence::new(
+        ConsequenceId::Opened,
+        None,
+        nodes,
+        message,
+    ))
+}

@@ -1,0 +1,214 @@
+//! What is kept of a pod, and the workload that it belongs to.
+
+use std::{fmt, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
+
+use super::{
+    labels::Labels,
+    placement::{Placement, PodSpec},
+};
+use crate::model::{node::Condition, object::or_default};
+
+/// A workload: the top-level owner of pods. A pod without a controller is its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[non_exhaustive]
+pub struct Owner {
+    /// Such as `Deployment`.
+    pub kind: String,
+    /// Empty for an object that has none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Owner {
+    pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
+        Self {
+            kind: kind.to_owned(),
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
+    }
+
+    pub fn is_daemon_set(&self) -> bool {
+        self.kind == "DaemonSet"
+    }
+
+    /// Whether its pods run to an end.
+    pub fn is_job(&self) -> bool {
+        matches!(self.kind.as_str(), "Job" | "CronJob")
+    }
+}
+
+/// `statefulset data/pg`.
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        let kind = self.kind.to_lowercase();
+        write!(f, "{kind} {}{slash}{}", self.namespace, self.name)
+    }
+}
+
+/// Deserialises from a Pod as the API server writes it.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Pod {
+    pub name: Box<str>,
+    pub uid: Box<str>,
+    pub owner: Arc<Owner>,
+    /// Empty until it has one.
+    pub node: Arc<str>,
+    pub labels: Labels,
+    pub placement: Arc<Placement>,
+    /// The names of its PersistentVolumeClaims.
+    pub claims: Box<[Box<str>]>,
+    pub ready: bool,
+    pub terminating: bool,
+    /// It has succeeded or failed.
+    pub finished: bool,
+    /// It only shows a kubelet's static pod.
+    pub mirror: bool,
+    /// It has `karpenter.sh/do-not-disrupt`, or cluster-autoscaler's `safe-to-evict: "false"`.
+    pub do_not_disrupt: bool,
+}
+
+impl Pod {
+    /// A ready pod, whose UID is its name.
+    pub fn new(owner: Owner, name: &str, node: &str, placement: Placement) -> Self {
+        Self {
+            name: name.into(),
+            uid: name.into(),
+            owner: Arc::new(owner),
+            node: node.into(),
+            placement: Arc::new(placement),
+            ready: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.owner.namespace
+    }
+
+    /// Whether a controller makes a new pod in its place.
+    pub fn is_recreated(&self) -> bool {
+        self.owner.kind != "Pod" && !self.finished
+    }
+
+    /// Whether it runs or is about to, and the API server decides where.
+    pub fn can_be_displaced(&self) -> bool {
+        !(self.terminating || self.finished || self.mirror)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RawPod {
+    metadata: Metadata,
+    #[serde(deserialize_with = "or_default")]
+    spec: PodSpec,
+    #[serde(deserialize_with = "or_default")]
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: Box<str>,
+    namespace: String,
+    uid: Box<str>,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<IgnoredAny>,
+    labels: Labels,
+    #[serde(deserialize_with = "or_default")]
+    annotations: Annotations,
+    owner_references: Option<Vec<OwnerReference>>,
+}
+
+#[derive(Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror: Option<IgnoredAny>,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    do_not_disrupt: Option<String>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
+    safe_to_evict: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OwnerReference {
+    kind: String,
+    name: String,
+    controller: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: String,
+    conditions: Option<Vec<Condition>>,
+}
+
+impl Metadata {
+    /// Controllers name what they make after themselves, so no ReplicaSet or Job has to be read.
+    fn owner(&self) -> Owner {
+        let mut owners = self.owner_references.iter().flatten();
+        let Some(controller) = owners.find(|owner| owner.controller == Some(true)) else {
+            return Owner::new("Pod", &self.namespace, &self.name);
+        };
+        let (stem, suffix) = controller.name.rsplit_once('-').unwrap_or_default();
+        let is_hash = |label| self.labels.get(label) == Some(suffix);
+        let (kind, name) = match controller.kind.as_str() {
+            "ReplicaSet" if is_hash("pod-template-hash") => ("Deployment", stem),
+            "ReplicaSet" if is_hash("rollouts-pod-template-hash") => ("Rollout", stem),
+            "Job" if self.is_scheduled_minute(suffix) => ("CronJob", stem),
+            kind => (kind, controller.name.as_str()),
+        };
+        Owner::new(kind, &self.namespace, name)
+    }
+
+    /// A CronJob ends a Job's name with the minute, since 1970, at which it was due.
+    fn is_scheduled_minute(&self, suffix: &str) -> bool {
+        const MONTH: u64 = 31 * 24 * 60;
+        let times = suffix.parse::<i64>().ok().zip(self.creation_timestamp);
+        times.is_some_and(|(due, created)| due.abs_diff(created.as_second() / 60) < MONTH)
+    }
+}
+
+impl<'de> Deserialize<'de> for Pod {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let RawPod {
+            metadata,
+            mut spec,
+            status,
+        } = RawPod::deserialize(deserializer)?;
+        let owner = metadata.owner();
+        let node = spec.node_name.take().unwrap_or_default();
+        let claims = spec.take_claims();
+        let mut placement = Placement::from(spec);
+        if owner.is_daemon_set() {
+            // The controller has replaced it with the node's name. Without it, its pods are alike.
+            placement.affinity = None;
+        }
+        let mut conditions = status.conditions.iter().flatten();
+        let marks = metadata.annotations;
+        Ok(Self {
+            name: metadata.name,
+            uid: metadata.uid,
+            owner: Arc::new(owner),
+            node: node.into(),
+            labels: metadata.labels,
+            placement: Arc::new(placement),
+            claims,
+            ready: conditions.any(|found| &*found.kind == "Ready" && &*found.status == "True"),
+            terminating: metadata.deletion_timestamp.is_some(),
+            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            mirror: marks.mirror.is_some(),
+            do_not_disrupt: marks.do_not_disrupt.is_some_and(|value| value != "false")
+                || marks.safe_to_evict.is_some_and(|value| value == "false"),
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! A node as placement sees it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::labels::Labels;
+use crate::model::{
+    key,
+    node::Node,
+    plan::{Change, Field},
+    taint::{Effect, Taint},
+};
+
+/// The key of the `NoSchedule` taint that closes a node while it is drained.
+pub const DRAINING_TAINT: &str = "nodestamp.io/draining";
+
+const EXCLUDED_FROM_LOAD_BALANCERS: &str =
+    "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The service controller also drops a node with this taint.
+const TO_BE_DELETED: &str = "ToBeDeletedByClusterAutoscaler";
+
+/// A clone shares the name and the labels.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Site {
+    pub name: Arc<str>,
+    pub labels: Labels,
+    /// Only `NoSchedule` and `NoExecute` taints, in order: no other keeps a pod away.
+    pub(super) taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub unready: bool,
+}
+
+impl Site {
+    pub fn of(node: &Node) -> Self {
+        Self {
+            name: node.name.as_str().into(),
+            labels: Labels::from(&node.labels),
+            taints: hard(node.taints().to_vec()),
+            cordoned: node.is_cordoned(),
+            unready: node.is_unready(),
+        }
+    }
+
+    /// The site once these changes are made.
+    #[must_use]
+    pub fn after(&self, changes: &[Change]) -> Self {
+        let mut site = self.clone();
+        let of = |field| changes.iter().filter(move |change| change.field == field);
+        if of(Field::Label).next().is_some() {
+            let mut labels: BTreeMap<_, _> = self.labels.iter().collect();
+            for change in of(Field::Label) {
+                match &change.new {
+                    Some(value) => labels.insert(&change.key, value),
+                    None => labels.remove(change.key.as_str()),
+                };
+            }
+            site.labels = labels.into_iter().collect();
+        }
+        for change in of(Field::Taint) {
+            let effect = change.effect.unwrap_or_default();
+            (site.taints).retain(|taint| taint.effect != effect || taint.key != change.key);
+            site.taints.extend(change.new.clone().map(|value| Taint {
+                key: change.key.clone(),
+                value,
+                effect,
+            }));
+        }
+        site.taints = hard(site.taints);
+        site
+    }
+
+    /// Its `NoSchedule` and `NoExecute` taints.
+    pub fn hard_taints(&self) -> &[Taint] {
+        &self.taints
+    }
+
+    /// Whether it has no hard taint, those of a node's life cycle aside.
+    pub fn is_open(&self) -> bool {
+        (self.taints.iter()).all(|taint| key::is_lifecycle_taint(&taint.key))
+    }
+
+    /// Whether a pod without tolerations could start here now.
+    pub fn takes_any_pod(&self) -> bool {
+        self.taints.is_empty() && !self.cordoned && !self.unready
+    }
+
+    /// The hard taints that `before` lacks, or has with another value.
+    pub fn taints_since<'a>(&'a self, before: &Self) -> impl Iterator<Item = &'a Taint> {
+        (self.taints.iter()).filter(|taint| !before.taints.contains(taint))
+    }
+
+    /// Whether some pod could fit `before` and not this. If not, no workload needs judging.
+    pub fn may_shut_out_since(&self, before: &Self) -> bool {
+        self.labels != before.labels
+            || self.taints_since(before).next().is_some()
+            || (self.cordoned && !before.cordoned)
+            || (self.unready && !before.unready)
+    }
+
+    fn is_load_balanced(&self) -> bool {
+        self.labels.get(EXCLUDED_FROM_LOAD_BALANCERS).is_none()
+            && self.taints.iter().all(|taint| taint.key != TO_BE_DELETED)
+    }
+}
+
+fn hard(mut taints: Vec<Taint>) -> Vec<Taint> {
+    taints.retain(|taint| matches!(taint.effect, Effect::NoSchedule | Effect::NoExecute));
+    taints.sort();
+    taints.shrink_to_fit();
+    taints
+}
+
+/// Whether the service controller takes the node out of external load balancers.
+pub fn leaves_load_balancers(before: &Site, after: &Site) -> bool {
+    before.is_load_balanced() && !after.is_load_balanced()
+}

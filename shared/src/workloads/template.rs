@@ -1,0 +1,114 @@
+//! The pods that a controller would make.
+
+use serde::Deserialize;
+
+use super::{
+    placement::{Placement, PodSpec},
+    pod::Owner,
+};
+use crate::model::{object::or_default, taint::Effect};
+
+/// What the DaemonSet controller adds to every template's tolerations.
+const DAEMON_TOLERATIONS: [(&str, Effect); 6] = [
+    ("node.kubernetes.io/not-ready", Effect::NoExecute),
+    ("node.kubernetes.io/unreachable", Effect::NoExecute),
+    ("node.kubernetes.io/disk-pressure", Effect::NoSchedule),
+    ("node.kubernetes.io/memory-pressure", Effect::NoSchedule),
+    ("node.kubernetes.io/pid-pressure", Effect::NoSchedule),
+    ("node.kubernetes.io/unschedulable", Effect::NoSchedule),
+];
+
+/// The pod template of a DaemonSet, Deployment, StatefulSet or CronJob.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Template {
+    pub owner: Owner,
+    pub placement: Placement,
+    /// It names its node, and so goes past the scheduler.
+    pub(super) node: Option<String>,
+    pub(super) runtime_class: Option<String>,
+    pub(super) claims: Box<[Box<str>]>,
+    /// A StatefulSet's `volumeClaimTemplates`, by name.
+    pub(super) claim_templates: Vec<String>,
+}
+
+impl Template {
+    pub fn new(owner: Owner, mut placement: Placement) -> Self {
+        if owner.is_daemon_set() {
+            for (key, effect) in DAEMON_TOLERATIONS {
+                placement = placement.tolerating(key, effect);
+            }
+        }
+        Self {
+            owner,
+            placement,
+            node: None,
+            runtime_class: None,
+            claims: Box::default(),
+            claim_templates: Vec::new(),
+        }
+    }
+
+    /// Reads a controller of this `kind`, which the items of a list do not state.
+    pub fn read<'de, D: serde::Deserializer<'de>>(kind: &str, object: D) -> Result<Self, D::Error> {
+        let Controller { metadata, mut spec } = Controller::deserialize(object)?;
+        if let Some(job) = spec.job_template {
+            spec = job.spec;
+        }
+        let mut pod = spec.template.spec;
+        let claim_templates = spec.volume_claim_templates.into_iter().flatten();
+        Ok(Self {
+            node: pod.node_name.take().filter(|name| !name.is_empty()),
+            runtime_class: pod.runtime_class_name.take(),
+            claims: pod.take_claims(),
+            claim_templates: claim_templates.map(|claim| claim.metadata.name).collect(),
+            ..Self::new(
+                Owner::new(kind, &metadata.namespace, &metadata.name),
+                pod.into(),
+            )
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Named {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Controller {
+    metadata: Named,
+    spec: ControllerSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ControllerSpec {
+    template: PodTemplate,
+    job_template: Option<Box<Controller>>,
+    volume_claim_templates: Option<Vec<ClaimTemplate>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct PodTemplate {
+    spec: PodSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ClaimTemplate {
+    metadata: Named,
+}
+
+/// Deserialises from a RuntimeClass, whose selector and tolerations admission adds to a new pod.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct RuntimeClass {
+    pub(super) metadata: Named,
+    #[serde(deserialize_with = "or_default")]
+    pub(super) scheduling: Placement,
+}
