@@ -9,6 +9,8 @@ mod events;
 mod fleet;
 mod pace;
 mod report;
+#[cfg(test)]
+mod tables;
 mod write;
 
 use std::{pin::pin, time::Duration};
