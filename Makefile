@@ -3,6 +3,20 @@ K8S_VERSION ?=
 export K8S_VERSION
 
 IMAGE ?= nodestamp:$(VERSION)
+# 1: also push the image, with skopeo.
+PUSH ?= 0
+# Where the image and the archives go.
+DIST ?= dist
+# The Cargo profile of the image and the archives.
+PROFILE ?= dist
+# Further architectures for the image: arm64, where Rust has that target.
+CROSS_TARGETS ?= $(filter-out $(shell uname -m)-%,$(filter aarch64-unknown-linux-gnu,$(shell rustup target list --installed 2>/dev/null)))
+# Static servers that are already built, to put in the image instead.
+SERVERS ?=
+
+# What runs the tests on real kubelets as root, such as sudo; and a filter on their names.
+AS_ROOT ?=
+TESTS ?=
 
 SEEDS ?= $(shell seq 20)
 # For each target. Empty targets: all of them.
@@ -12,14 +26,26 @@ FUZZ_TARGETS ?=
 FAULTS := cargo test --workspace --locked --test faults -- --nocapture
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+PROFILE_DIR := $(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+SERVER := $(TARGET_DIR)/$(PROFILE_DIR)/static/nodestamp-webhook
+CROSS_SERVERS = $(CROSS_TARGETS:%=$(TARGET_DIR)/%/$(PROFILE_DIR)/nodestamp-webhook)
+BUILD_SERVER := cargo rustc --profile $(PROFILE) --locked -p nodestamp-webhook --bin nodestamp-webhook
+STATIC := -C target-feature=+crt-static -C strip=symbols
+MAX_SERVER_BYTES := 20000000
 
-.PHONY: build test lint seeds soak fuzz demo generate server image dist bench
+.PHONY: build test test-pods lint seeds soak fuzz demo generate server cross-servers image dist bench
 
 build:
 	cargo build --workspace --locked
 
 test: build
 	cargo test --workspace --locked --no-fail-fast
+
+# The image and the chart on real kubelets. It needs root on Debian or Ubuntu.
+test-pods: build
+	$(MAKE) server PROFILE=dev
+	cargo test --workspace --locked --test pods \
+	  --config 'target."cfg(unix)".runner = "$(AS_ROOT) env K8S_VERSION=$(K8S_VERSION)"' -- --test-threads=2 $(TESTS)
 
 lint:
 	cargo fmt --all --check
@@ -47,16 +73,27 @@ generate:
 # The static binary that the image ships and the benchmarks measure.
 server:
 	@test "$$(uname -s)" = Linux || { echo "error: the image holds a Linux binary; build it on Linux" >&2; exit 1; }
-	cargo rustc --release --locked -p nodestamp-webhook --bin nodestamp-webhook -- -C target-feature=+crt-static
+	$(BUILD_SERVER) -- $(STATIC)
+	install -D $(TARGET_DIR)/$(PROFILE_DIR)/nodestamp-webhook $(SERVER)
+	@test $(PROFILE) != dist || test "$$(wc -c <$(SERVER))" -lt $(MAX_SERVER_BYTES) || \
+	  { echo "error: $(SERVER) must stay under $(MAX_SERVER_BYTES) bytes" >&2; exit 1; }
 
-image: server
-	deploy/image/build $(TARGET_DIR)/release/nodestamp-webhook $(IMAGE)
+cross-servers:
+	@for target in $(CROSS_TARGETS); do \
+	  linker=$${target%%-*}-linux-gnu-gcc; \
+	  command -v $$linker >/dev/null || \
+	    { echo "error: building for $$target needs $$linker; install it, or leave that out with CROSS_TARGETS=" >&2; exit 1; }; \
+	  $(BUILD_SERVER) --target $$target -- $(STATIC) -C linker=$$linker || exit; \
+	done
+
+image: $(if $(SERVERS),,server cross-servers)
+	PUSH=$(PUSH) deploy/image/build $(IMAGE) $(DIST)/nodestamp-image-$(VERSION).tar $(or $(SERVERS),$(SERVER) $(CROSS_SERVERS))
 
 dist:
-	cargo build --release --locked --bin nodestamp
-	deploy/pack-cli $(TARGET_DIR)/release/nodestamp $(VERSION) dist
+	cargo build --profile $(PROFILE) --locked -p nodestamp
+	deploy/pack-cli $(TARGET_DIR)/$(PROFILE_DIR)/nodestamp $(VERSION) $(DIST)
 
 # BENCH names the groups to run; empty, all of them.
 bench: server
-	cargo build --release --locked --bin nodestamp --bin bench
-	$(TARGET_DIR)/release/bench $(BENCH)
+	cargo build --profile $(PROFILE) --locked --bin nodestamp --bin bench
+	$(TARGET_DIR)/$(PROFILE_DIR)/bench $(BENCH)

@@ -26,6 +26,7 @@ pub mod pki;
 mod process;
 pub mod programs;
 mod proxy;
+pub mod real;
 mod standalone;
 mod wait;
 

@@ -18,46 +18,73 @@ pub enum Route {
     Release,
 }
 
-/// Gives the directory that holds the package's programs. Safe to call from many processes at once.
+/// Gives the directory that holds the package's programs.
 pub fn install(package: &Package, cache: &Path, route: &Route) -> Result<PathBuf> {
-    let prefix = cache.join(&package.id);
-    let (bin, complete) = (prefix.join("bin"), prefix.join("complete"));
+    let prefix = once(cache, &package.id, |prefix| {
+        let bin = prefix.join("bin");
+        match route {
+            Route::Conda(conda) => create_environment(conda, package, prefix)?,
+            Route::Debian => unpack_debian(package, &bin)?,
+            Route::Release => package
+                .downloads
+                .iter()
+                .try_for_each(|file| download(file, package, &bin))?,
+        }
+        for program in package.programs {
+            ensure!(
+                bin.join(program).is_file(),
+                "{} holds no {program}",
+                package.id
+            );
+        }
+        Ok(())
+    })?;
+    Ok(prefix.join("bin"))
+}
+
+/// Gives a directory with the files of these packages, and of those that they need and this
+/// machine lacks.
+pub fn unpack_debian_tree(id: &str, packages: &[&str], cache: &Path) -> Result<PathBuf> {
+    once(cache, id, |prefix| {
+        let apt = Apt::update()?;
+        let install = [
+            "install",
+            "--download-only",
+            "--reinstall",
+            "--no-install-recommends",
+            "--yes",
+        ];
+        apt.get(&[&install, packages].concat())?;
+        apt.extract("archives", prefix)
+    })
+}
+
+/// Has `fill` make the cache's directory `id`, unless that is done. Safe to call from many
+/// processes at once.
+fn once(cache: &Path, id: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let prefix = cache.join(id);
+    let complete = prefix.join("complete");
     if complete.exists() {
-        return Ok(bin);
+        return Ok(prefix);
     }
     fs::create_dir_all(cache).with_context(|| format!("cannot create {}", cache.display()))?;
     let lock = File::create(cache.join("lock"))?;
     lock.lock()?;
     if complete.exists() {
-        return Ok(bin);
+        return Ok(prefix);
     }
     // Past the test runner's capture, which `eprintln!` is not: this can take minutes.
     writeln!(
         std::io::stderr(),
-        "installing {} into {}",
-        package.id,
+        "installing {id} into {}",
         cache.display()
     )?;
 
     // An attempt that was cut short may have left part of it.
     let _ = fs::remove_dir_all(&prefix);
-    match route {
-        Route::Conda(conda) => create_environment(conda, package, &prefix)?,
-        Route::Debian => unpack_debian(package, &bin)?,
-        Route::Release => package
-            .downloads
-            .iter()
-            .try_for_each(|file| download(file, package, &bin))?,
-    }
-    for program in package.programs {
-        ensure!(
-            bin.join(program).is_file(),
-            "{} holds no {program}",
-            package.id
-        );
-    }
+    fill(&prefix)?;
     File::create(complete)?;
-    Ok(bin)
+    Ok(prefix)
 }
 
 fn create_environment(conda: &Path, package: &Package, prefix: &Path) -> Result<()> {
@@ -77,30 +104,56 @@ fn create_environment(conda: &Path, package: &Package, prefix: &Path) -> Result<
     .map(drop)
 }
 
-/// With package lists of its own, so it needs no root, and installs no service.
-fn unpack_debian(package: &Package, bin: &Path) -> Result<()> {
-    let work = crate::scratch_dir("apt");
-    fs::create_dir(work.join("partial"))?;
-    let apt = |arguments: &[&str]| {
-        let own = ["Dir::State::Lists", "Dir::Cache"]
-            .map(|option| format!("-o{option}={}", work.display()));
+/// apt-get with package lists and a cache of its own, so it needs no root, and installs no service.
+struct Apt {
+    work: PathBuf,
+}
+
+impl Apt {
+    fn update() -> Result<Self> {
+        let work = crate::scratch_dir("apt");
+        for folder in ["partial", "archives/partial"] {
+            fs::create_dir_all(work.join(folder))?;
+        }
+        let apt = Self { work };
+        apt.get(&["update"])?;
+        Ok(apt)
+    }
+
+    fn get(&self, arguments: &[&str]) -> Result<()> {
+        let own = ["Dir::State::Lists", "Dir::Cache", "Dir::Log"]
+            .map(|option| format!("-o{option}={}", self.work.display()));
         run(Command::new("apt-get")
-            .current_dir(&work)
+            .current_dir(&self.work)
             .args(own)
+            .args(["-oDebug::NoLocking=true", "-oAcquire::Retries=3"])
             .args(arguments))
-    };
-    apt(&["update"])?;
+        .map(drop)
+    }
+
+    /// Unpacks the packages in one of its folders.
+    fn extract(&self, folder: &str, root: &Path) -> Result<()> {
+        let script = r#"for deb in ./*.deb; do dpkg-deb --extract "$deb" "$0" || exit; done"#;
+        run(Command::new("sh")
+            .current_dir(self.work.join(folder))
+            .args(["-c", script])
+            .arg(root))
+        .map(drop)
+    }
+}
+
+fn unpack_debian(package: &Package, bin: &Path) -> Result<()> {
+    let apt = Apt::update()?;
     let found = package
         .debian
         .iter()
-        .any(|name| apt(&["download", name]).is_ok());
+        .any(|name| apt.get(&["download", name]).is_ok());
     ensure!(found, "apt-get can download none of {:?}", package.debian);
-    run(Command::new("sh")
-        .current_dir(&work)
-        .args(["-c", "dpkg-deb --extract ./*.deb root"]))?;
+    let root = apt.work.join("root");
+    apt.extract(".", &root)?;
     fs::create_dir_all(bin)?;
     for program in package.programs {
-        fs::copy(work.join("root/usr/bin").join(program), bin.join(program))?;
+        fs::copy(root.join("usr/bin").join(program), bin.join(program))?;
     }
     Ok(())
 }

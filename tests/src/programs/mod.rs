@@ -56,6 +56,17 @@ pub fn find(name: &str) -> PathBuf {
     }
 }
 
+/// A directory with the files of these Debian packages, which are unpacked and not installed.
+pub(crate) fn debian_tree(name: &str, packages: &[&str]) -> PathBuf {
+    let list = packages.join(" ");
+    assert!(
+        search(&["PATH"], "apt-get").is_some(),
+        "these tests need Debian or Ubuntu, to fetch its packages {list}"
+    );
+    fetch::unpack_debian_tree(&format!("debian-{name}"), packages, &cache())
+        .unwrap_or_else(|error| panic!("cannot fetch Debian's {list}: {error:#}"))
+}
+
 fn search(variables: &[&str], name: &str) -> Option<PathBuf> {
     variables
         .iter()

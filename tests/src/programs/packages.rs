@@ -36,22 +36,28 @@ impl Package {
     }
 
     pub fn is_kubernetes(&self) -> bool {
-        self.programs.contains(&"kube-apiserver")
+        self.id.starts_with("kubernetes-")
     }
 }
 
-fn all(kubernetes: &str) -> [Package; 5] {
+fn all(kubernetes: &str) -> [Package; 6] {
     const KUBE: &[&str] = &[
         "kube-apiserver",
         "kube-controller-manager",
         "kube-scheduler",
         "kubectl",
     ];
+    const NODE: &[&str] = &["kubelet", "kube-proxy"];
     let os = if OS == "macos" { "darwin" } else { OS };
     let arch = if ARCH == "aarch64" { "arm64" } else { "amd64" };
     let beside = |url: String, suffix: &str| Download {
         checksums: format!("{url}{suffix}"),
         url,
+    };
+    let kubernetes_release = |programs: &[&str]| {
+        let release = format!("https://dl.k8s.io/release/v{kubernetes}/bin/{os}/{arch}");
+        let download = |name| beside(format!("{release}/{name}"), ".sha256");
+        programs.iter().map(download).collect()
     };
     let github = |project: &str, version: &str, file: String, checksums: &str| {
         let release = format!("https://github.com/{project}/releases/download/v{version}");
@@ -70,15 +76,14 @@ fn all(kubernetes: &str) -> [Package; 5] {
                 format!("kubernetes-client={kubernetes}"),
             ],
             debian: &[],
-            downloads: KUBE
-                .iter()
-                .map(|name| {
-                    beside(
-                        format!("https://dl.k8s.io/release/v{kubernetes}/bin/{os}/{arch}/{name}"),
-                        ".sha256",
-                    )
-                })
-                .collect(),
+            downloads: kubernetes_release(KUBE),
+        },
+        Package {
+            id: format!("kubernetes-node-{kubernetes}"),
+            programs: NODE,
+            conda: vec![format!("kubernetes-node={kubernetes}")],
+            debian: &[],
+            downloads: kubernetes_release(NODE),
         },
         Package {
             id: format!("etcd-{ETCD_FROM_CONDA}-or-{ETCD_FROM_RELEASE}"),
