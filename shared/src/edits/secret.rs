@@ -11,7 +11,7 @@ use crate::{
     edits::edit::{MapEdit, Others},
     input::invalid::Invalid,
     model::plan::{Change, Field, Plan, map_changes},
-    secrets::{check::check_tls, last_applied},
+    secrets::{last_applied, tls},
 };
 use crate::{
     model::untyped,
@@ -78,7 +78,7 @@ impl SecretEdit {
         };
         match keys {
             // A date before every certificate's: expiry is for the caller to warn of.
-            [certificate, key] => check_tls(value(certificate)?, value(key)?, Timestamp::MIN)
+            [certificate, key] => tls::check(value(certificate)?, value(key)?, Timestamp::MIN)
                 .map_err(|problem| Invalid::new(problem.to_string())),
             [key] => match serde_json::from_slice::<Value>(value(key)?) {
                 Ok(Value::Object(_)) => Ok(()),

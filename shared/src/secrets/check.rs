@@ -1,12 +1,8 @@
 //! Checks on a Secret's values. What they report never holds a value.
 
 use jiff::Timestamp;
-use rustls::{
-    InconsistentKeys,
-    crypto::aws_lc_rs::sign::any_supported_type,
-    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    sign::CertifiedKey,
-};
+
+use crate::secrets::tls::{self, Fault};
 
 /// Whether this is one line of text that ends in a newline, as `echo` without `-n` leaves it.
 pub fn has_trailing_newline(value: &[u8]) -> bool {
@@ -27,31 +23,14 @@ pub enum TlsProblem {
     Expired,
 }
 
-/// Checks that the key is the first certificate's, and that the certificate has not expired.
-///
-/// A well-formed key of a kind that cannot be loaded here, such as 1024-bit RSA, is given the
-/// benefit of the doubt.
+/// [`tls::check`], with only the part that is at fault.
 pub fn check_tls(certificate: &[u8], key: &[u8], now: Timestamp) -> Result<(), TlsProblem> {
-    let leaf = CertificateDer::from_pem_slice(certificate).map_err(|_| TlsProblem::Certificate)?;
-    let (_, parsed) =
-        x509_parser::parse_x509_certificate(&leaf).map_err(|_| TlsProblem::Certificate)?;
-    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| TlsProblem::Key)?;
-    match any_supported_type(&key) {
-        Ok(key) => {
-            let mismatch = rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch);
-            if CertifiedKey::new(vec![leaf.clone()], key).keys_match() == Err(mismatch) {
-                return Err(TlsProblem::Mismatch);
-            }
-        }
-        Err(_) => {
-            x509_parser::der_parser::der::parse_der_sequence(key.secret_der())
-                .map_err(|_| TlsProblem::Key)?;
-        }
-    }
-    if parsed.validity().not_after.timestamp() < now.as_second() {
-        return Err(TlsProblem::Expired);
-    }
-    Ok(())
+    tls::check(certificate, key, now).map_err(|fault| match fault {
+        Fault::Certificate(_) => TlsProblem::Certificate,
+        Fault::Key(_) | Fault::Uncheckable => TlsProblem::Key,
+        Fault::Mismatch => TlsProblem::Mismatch,
+        Fault::Expired => TlsProblem::Expired,
+    })
 }
 
 #[cfg(test)]

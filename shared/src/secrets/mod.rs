@@ -6,4 +6,5 @@ pub mod last_applied;
 pub mod limits;
 pub mod redact;
 pub mod rules;
+pub mod tls;
 pub mod value;

@@ -11,7 +11,7 @@ use crate::{
         plan::{Change, Field, Plan},
     },
     policy::{Audit, Edits, Match, Policy, SecretRule, Severity},
-    secrets::{check, last_applied},
+    secrets::{check, last_applied, tls},
 };
 
 /// Whether the chart keeps this Secret from the webhook, so that `policy sync` should pass it by too.
@@ -224,7 +224,7 @@ impl Policy {
             let (certificate, key) = (bytes("tls.crt"), bytes("tls.key"));
             // Issuers create the Secret with both empty, and fill it in later.
             let placeholder = certificate.is_empty() && key.is_empty();
-            let problem = check::check_tls(&certificate, &key, now)
+            let problem = tls::check(&certificate, &key, now)
                 .err()
                 .filter(|_| !placeholder);
             problem.iter().map(ToString::to_string).collect()

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::Timestamp;
 use nodestamp_shared::edits::edit::{self, MapEdit, Overwrite};
-use nodestamp_shared::secrets::check::{TlsProblem, check_tls, has_trailing_newline};
+use nodestamp_shared::secrets::{check::has_trailing_newline, tls};
 use nodestamp_shared::{
     edits::secret::SecretEdit,
     secrets::limits::{DOCKER_TYPE, TLS_TYPE, check_key},
@@ -141,10 +141,10 @@ fn warn_of_likely_mistakes(edit: &SecretEdit) {
         }
     }
     if let (Some(certificate), Some(key)) = (edit.set.get("tls.crt"), edit.set.get("tls.key"))
-        && check_tls(certificate.expose(), key.expose(), Timestamp::now())
-            == Err(TlsProblem::Expired)
+        && tls::check(certificate.expose(), key.expose(), Timestamp::now())
+            == Err(tls::Fault::Expired)
     {
-        terminal::warn(TlsProblem::Expired);
+        terminal::warn(tls::Fault::Expired);
     }
 }
 
