@@ -12,11 +12,16 @@ pub fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-/// How messages name the file.
+/// How messages name the file. `"$(cat FILE)"` puts the content where the path belongs.
 pub fn name(path: &Path) -> String {
-    match is_stdin(path) {
-        true => "stdin".into(),
-        false => path.display().to_string(),
+    let text = path.display().to_string();
+    let is_content = text.contains(['\n', '{', '[']) || text.contains(": ");
+    if is_stdin(path) {
+        "stdin".into()
+    } else if is_content && !path.exists() {
+        "the path (not shown: it looks like a file's content)".into()
+    } else {
+        text
     }
 }
 

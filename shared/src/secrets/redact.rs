@@ -1,11 +1,14 @@
 //! Taking a Secret's values out of objects, patches and the API server's messages.
+//!
+//! Tools copy a Secret into its own annotations, escaped, encoded or compressed, and a copy outlives
+//! the value that it was made of. No search could find them all, so only what is known to be safe
+//! is shown.
 
 use std::collections::HashMap;
 
-use json_patch::PatchOperation;
+use json_patch::{PatchOperation, jsonptr::Pointer};
 use serde_json::Value;
 
-use crate::secrets::last_applied;
 use crate::{
     input::printable::shorten,
     secrets::value::{REDACTED, SecretValue},
@@ -15,30 +18,46 @@ use crate::{
 const PIECE: usize = 8;
 const MAX_MESSAGE_BYTES: usize = 2048;
 
-/// Replaces each value in a Secret, and each annotation that holds a copy of one.
+/// The members of `metadata` that hold only names, numbers and times.
+const SAFE_METADATA: &[&str] = &[
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "labels",
+    "managedFields",
+    "name",
+    "namespace",
+    "ownerReferences",
+    "resourceVersion",
+    "uid",
+];
+/// Annotations that say whose a Secret is, and that their writers never fill from its data.
+const SAFE_ANNOTATIONS: &[&str] = &[
+    "argocd.argoproj.io/tracking-id",
+    "cert-manager.io/alt-names",
+    "cert-manager.io/certificate-name",
+    "cert-manager.io/common-name",
+    "cert-manager.io/issuer-group",
+    "cert-manager.io/issuer-kind",
+    "cert-manager.io/issuer-name",
+    "kubernetes.io/service-account.name",
+    "kubernetes.io/service-account.uid",
+    "meta.helm.sh/release-name",
+    "meta.helm.sh/release-namespace",
+];
+
+/// Replaces each value in a Secret, and all else that could hold a copy of one. Keys stay.
 pub fn redact_object(secret: &mut Value) {
-    let known = Scrubber::new(secret, &Value::Null);
-    if let Some(Value::Object(annotations)) = secret.pointer_mut("/metadata/annotations") {
-        for annotation in annotations.values_mut() {
-            if annotation
-                .as_str()
-                .is_some_and(|text| known.is_copied_in(text))
-            {
-                *annotation = REDACTED.into();
-            }
-        }
-    }
     hide_below(&mut Vec::new(), secret);
 }
 
 /// Replaces each value in the operations of a patch for a Secret.
 pub fn redact_patch(patch: &mut [PatchOperation]) {
     for operation in patch {
-        let mut path = operation
-            .path()
-            .tokens()
-            .map(|t| t.decoded().into_owned())
-            .collect();
+        let mut path = tokens(operation.path());
         match operation {
             PatchOperation::Add(add) => hide_below(&mut path, &mut add.value),
             PatchOperation::Replace(replace) => hide_below(&mut path, &mut replace.value),
@@ -46,6 +65,10 @@ pub fn redact_patch(patch: &mut [PatchOperation]) {
             _ => {}
         }
     }
+}
+
+fn tokens(path: &Pointer) -> Vec<String> {
+    path.tokens().map(|t| t.decoded().into_owned()).collect()
 }
 
 fn hide_below(path: &mut Vec<String>, value: &mut Value) {
@@ -62,58 +85,74 @@ fn visit_values(path: &mut Vec<String>, value: &mut Value, visit: &mut impl FnMu
         }
         return;
     }
-    let safe = match path.first().map(String::as_str) {
-        Some("apiVersion" | "kind" | "type" | "immutable") => true,
-        Some("metadata") => !path.iter().any(|name| name == last_applied::ANNOTATION),
-        _ => false,
-    };
-    if !safe && !value.is_null() {
+    if !is_safe(path) && !value.is_null() {
         visit(value);
+    }
+}
+
+fn is_safe(path: &[String]) -> bool {
+    let part = |depth: usize| path.get(depth).map(String::as_str);
+    match (part(0), part(1), part(2)) {
+        (Some("apiVersion" | "kind" | "type" | "immutable"), ..) => true,
+        (Some("metadata"), Some("annotations"), Some(key)) => SAFE_ANNOTATIONS.contains(&key),
+        (Some("metadata"), Some(member), _) => SAFE_METADATA.contains(&member),
+        _ => false,
     }
 }
 
 /// Clears what the server says about one write to a Secret. It can repeat the request, the stored
 /// Secret or, through a webhook or an admission policy, any part of either.
 pub struct Scrubber {
-    /// Each value as it is sent and as it decodes.
+    /// All that would be redacted, in each form in which a message may have it.
     values: Vec<Vec<u8>>,
 }
 
 impl Scrubber {
     /// `body` is the request: an object, or a list of patch operations.
     pub fn new(stored: &Value, body: &Value) -> Self {
-        let mut values = Vec::new();
-        let mut collect = |value: &mut Value| {
+        let mut scrubber = Self { values: Vec::new() };
+        scrubber.learn(Vec::new(), stored);
+        match body {
+            Value::Array(operations) => {
+                for operation in operations {
+                    let path = Pointer::parse(operation["path"].as_str().unwrap_or_default());
+                    let path = path.map(tokens).unwrap_or_default();
+                    scrubber.learn(path, &operation["value"]);
+                }
+            }
+            // The options of a delete.
+            _ if body.get("preconditions").is_some() => {}
+            object => scrubber.learn(Vec::new(), object),
+        }
+        scrubber.values.retain(|value| !value.is_empty());
+        scrubber
+    }
+
+    fn learn(&mut self, mut path: Vec<String>, part: &Value) {
+        visit_values(&mut path, &mut part.clone(), &mut |value| {
             let text = value
                 .as_str()
                 .map_or_else(|| value.to_string(), str::to_owned);
-            match SecretValue::decode(&text) {
-                Some(decoded) => values.push(decoded.0),
-                None => values.push(SecretValue::from(text.as_str()).encode().into_bytes()),
+            match serde_json::from_str::<Value>(&text) {
+                // Of a copied manifest only the values count, or "metadata" would be one of them.
+                Ok(copy) if is_manifest(&copy) => self.learn(Vec::new(), &copy),
+                _ => self.learn_text(text),
             }
-            values.push(text.into_bytes());
-        };
-        for object in [stored, body] {
-            let copy = object["metadata"]["annotations"][last_applied::ANNOTATION].as_str();
-            let copy: Value = serde_json::from_str(copy.unwrap_or_default()).unwrap_or_default();
-            for data in [&object["data"], &copy["data"], &copy["stringData"]] {
-                visit_values(&mut Vec::new(), &mut data.clone(), &mut collect);
-            }
-        }
-        for operation in body.as_array().into_iter().flatten() {
-            let path = operation["path"].as_str().unwrap_or_default();
-            let mut path: Vec<_> = path.split('/').skip(1).map(str::to_owned).collect();
-            visit_values(&mut path, &mut operation["value"].clone(), &mut collect);
-        }
-        values.retain(|value| !value.is_empty());
-        Self { values }
+        });
     }
 
-    fn is_copied_in(&self, text: &str) -> bool {
-        let values = self.values.iter().filter(|value| value.len() >= PIECE);
-        values
-            .filter_map(|value| str::from_utf8(value).ok())
-            .any(|value| text.contains(value))
+    fn learn_text(&mut self, text: String) {
+        let decoded = SecretValue::decode(&text).map(|decoded| decoded.0);
+        let encoded = SecretValue::from(text.as_str()).encode();
+        self.values.push(encoded.into_bytes());
+        for plain in decoded.into_iter().chain([text.into_bytes()]) {
+            let quoted = Value::from(String::from_utf8_lossy(&plain)).to_string();
+            let escaped = &quoted.as_bytes()[1..quoted.len() - 1];
+            if escaped != plain && str::from_utf8(&plain).is_ok() {
+                self.values.push(escaped.to_vec());
+            }
+            self.values.push(plain);
+        }
     }
 
     /// The message without quoted objects, values, or pieces of values.
@@ -157,6 +196,10 @@ impl Scrubber {
     }
 }
 
+fn is_manifest(value: &Value) -> bool {
+    value["kind"] == "Secret" || value["data"].is_object() || value["stringData"].is_object()
+}
+
 /// Drops a printed object or byte list. The Secret in there may be newer than the one that was read,
 /// so its values cannot be searched for.
 pub fn without_dumps(message: &str) -> String {
@@ -188,6 +231,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::secrets::last_applied;
 
     const VALUE: &str = "correct horse battery";
 
@@ -195,8 +239,10 @@ mod tests {
         let data = json!({"long": SecretValue::from(VALUE).encode(), "pin": "MTIzNA=="});
         let annotations = json!({
             last_applied::ANNOTATION: r#"{"stringData":{"old":"an older password"}}"#,
-            "example.com/copy": format!("it was {VALUE}"),
-            "example.com/owner": "shop",
+            "example.com/copy": format!("was={VALUE}"),
+            "example.com/previous": "x\"7",
+            "kapp.k14s.io/original": r#"{"metadata":{},"stringData":{"p":"a\"b"}}"#,
+            "meta.helm.sh/release-name": "shop",
         });
         json!({"kind": "Secret", "metadata": {"annotations": annotations}, "data": data})
     }
@@ -208,7 +254,9 @@ mod tests {
         let annotations = json!({
             last_applied::ANNOTATION: REDACTED,
             "example.com/copy": REDACTED,
-            "example.com/owner": "shop",
+            "example.com/previous": REDACTED,
+            "kapp.k14s.io/original": REDACTED,
+            "meta.helm.sh/release-name": "shop",
         });
         assert_eq!(secret["metadata"]["annotations"], annotations);
         assert_eq!(secret["data"], json!({"long": REDACTED, "pin": REDACTED}));
@@ -220,6 +268,7 @@ mod tests {
             {"op": "add", "path": "", "value": secret()["data"]},
             {"op": "test", "path": "/dta/long", "value": VALUE},
             {"op": "replace", "path": "/stringData", "value": {"long": [VALUE]}},
+            {"op": "add", "path": "/metadata/anotations/a", "value": VALUE},
             {"op": "add", "path": "/metadata/labels/a", "value": "b"},
         ]))
         .unwrap();
@@ -228,7 +277,13 @@ mod tests {
         let both = json!({"long": REDACTED, "pin": REDACTED});
         assert_eq!(
             values,
-            [both, json!(REDACTED), json!({"long": REDACTED}), json!("b")]
+            [
+                both,
+                json!(REDACTED),
+                json!({"long": REDACTED}),
+                json!(REDACTED),
+                json!("b")
+            ]
         );
     }
 
@@ -249,6 +304,10 @@ mod tests {
             (
                 "1234 is weak, 12345 is not",
                 "<redacted> is weak, 12345 is not",
+            ),
+            (
+                r#"metadata of shop: a"b, "x\"7""#,
+                r#"metadata of shop: <redacted>, "<redacted>""#,
             ),
             ("an older password, not base64!", "<redacted>, <redacted>"),
         ] {

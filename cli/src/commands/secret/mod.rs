@@ -1,6 +1,7 @@
 //! `nodestamp secret`.
 
 mod apply;
+mod mistaken;
 mod read;
 mod sources;
 

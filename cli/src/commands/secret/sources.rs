@@ -15,6 +15,7 @@ use nodestamp_shared::secrets::{
 };
 use serde_json::json;
 
+use super::mistaken;
 use crate::console::{input, terminal};
 
 /// Room for a full Secret in UTF-16, with its keys and comments.
@@ -137,10 +138,14 @@ impl SourceArgs {
                 .variable(variable)
                 .with_context(|| nth("--from-env", index))?;
         }
-        for source in &self.from_file {
-            sources.path(source)?;
+        for (index, source) in self.from_file.iter().enumerate() {
+            let keyed = source.split_once('=').filter(|(key, _)| !key.contains('/'));
+            let path = Path::new(keyed.map_or(source.as_str(), |(_, path)| path));
+            mistaken::check_path(path).with_context(|| nth("--from-file", index))?;
+            sources.path(keyed.map(|(key, _)| key), path)?;
         }
-        for path in &self.from_env_file {
+        for (index, path) in self.from_env_file.iter().enumerate() {
+            mistaken::check_path(path).with_context(|| nth("--from-env-file", index))?;
             let dialect = if self.literal_env {
                 Dialect::Literal
             } else {
@@ -148,8 +153,12 @@ impl SourceArgs {
             };
             sources.env_file(path, dialect)?;
         }
-        for (key, path) in [("tls.crt", &self.cert), ("tls.key", &self.key)] {
+        for (flag, key, path) in [
+            ("--cert", "tls.crt", &self.cert),
+            ("--key", "tls.key", &self.key),
+        ] {
             if let Some(path) = path {
+                mistaken::check_path(path).context(flag)?;
                 sources.file(key, path)?;
             }
         }
@@ -204,9 +213,7 @@ impl Sources {
     fn variable(&mut self, source: &str) -> Result<(), Invalid> {
         let (key, name) = source.split_once('=').unwrap_or((source, source));
         let Some(value) = variable(name) else {
-            // `--from-env key=$NAME` gives the value in place of the name.
-            let is_name = name.chars().all(|c| c.is_ascii_uppercase() || c == '_');
-            let which = if is_name {
+            let which = if mistaken::is_variable_name(name, source.contains('=')) {
                 format!(" {name}")
             } else {
                 String::new()
@@ -217,10 +224,8 @@ impl Sources {
         self.add(key, value)
     }
 
-    fn path(&mut self, source: &str) -> Result<()> {
-        let keyed = source.split_once('=').filter(|(key, _)| !key.contains('/'));
-        let path = Path::new(keyed.map_or(source, |(_, path)| path));
-        match keyed {
+    fn path(&mut self, key: Option<&str>, path: &Path) -> Result<()> {
+        match key {
             Some(_) if path.is_dir() => bail!(
                 Invalid::new(format!(
                     "{} is a folder, and cannot have a key",
@@ -228,7 +233,7 @@ impl Sources {
                 ))
                 .hint("leave out KEY=, and each file's name is its key")
             ),
-            Some((key, _)) => self.file(key, path),
+            Some(key) => self.file(key, path),
             None if input::is_stdin(path) => {
                 bail!(Invalid::new("stdin needs a key").hint("write --from-file KEY=-"))
             }
