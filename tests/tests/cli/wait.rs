@@ -140,3 +140,54 @@ fn a_dry_run_does_not_wait_and_neither_does_a_kind_without_readiness() {
         .succeeds()
         .stderr_has("no Ready condition to wait for");
 }
+
+#[test]
+fn an_object_that_is_reconciling_stalled_or_being_deleted_is_not_ready() {
+    let ready_but = |kind: &str| {
+        let is = |kind| json!({"type": kind, "status": "True"});
+        json!({"observedGeneration": 2, "conditions": [is("Ready"), is(kind)]})
+    };
+    for (kind, code, why) in [
+        ("Reconciling", 4, "not ready after 0ns: Reconciling=True"),
+        ("Stalled", 1, "will not become ready: Stalled=True"),
+    ] {
+        let space = Space::new();
+        report(&space.widget(), ready_but(kind));
+        space
+            .patch("wd w --wait --timeout 0", GROW)
+            .exits(code)
+            .stderr_has(why);
+    }
+
+    let space = Space::new();
+    let path = space.widget();
+    let finalizer = json!({"metadata": {"finalizers": ["example.com/keep"]}});
+    admin().merge_patch(&path, &finalizer).succeeds();
+    admin().delete(&path).succeeds();
+    report(&path, ready(Some(3)));
+    space
+        .patch("wd w --wait --timeout 0", GROW)
+        .exits(4)
+        .stderr_has("it is being deleted");
+}
+
+#[test]
+fn a_complete_job_stays_ready_when_its_spec_is_patched() {
+    let space = Space::new();
+    let jobs = format!("/apis/batch/v1/namespaces/{}/jobs", space.0);
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]});
+    let job = json!({"metadata": {"name": "j"}, "spec": {"template": {"spec": pod}}});
+    admin().create(&jobs, &job).succeeds();
+    let conditions =
+        ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
+    let time = "2026-01-01T00:00:00Z";
+    let done = json!({"conditions": conditions, "succeeded": 1, "startTime": time, "completionTime": time});
+    report(&format!("{jobs}/j"), done);
+    for (flag, seconds) in [("--wait", 60), ("--for condition=Complete", 90)] {
+        let shorten = format!("{{op: add, path: /spec/ttlSecondsAfterFinished, value: {seconds}}}");
+        space
+            .patch(&format!("job j {flag} --timeout 0"), &shorten)
+            .succeeds()
+            .stdout_has("job.batch/j ready after ");
+    }
+}

@@ -95,6 +95,13 @@ pub async fn for_items(pipeline: &Pipeline<'_>, args: &WaitArgs, report: &mut Re
 /// The state at which the wait ended. The item's object becomes the last one seen.
 async fn follow(cluster: &Cluster, args: &WaitArgs, deadline: Instant, item: &mut Item) -> State {
     let patched = item.object.clone().unwrap_or_default();
+    // It may not be there for a watch to see: a finished Job goes as soon as its time to live is cut.
+    if readiness::is_final(&patched) {
+        match readiness::judge(&patched, &args.conditions, None) {
+            State::Pending(_) => {}
+            state => return state,
+        }
+    }
     let changed_spec = item.status == Status::Changed
         && item.patch.iter().any(touches_spec)
         && patched["metadata"]["generation"].is_i64();

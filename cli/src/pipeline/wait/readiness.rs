@@ -5,6 +5,8 @@ use std::str::FromStr;
 use nodestamp_shared::input::invalid::Invalid;
 use serde_json::Value;
 
+const CRD_VERSION: &str = "apiextensions.k8s.io/v1";
+
 /// Each state but `Ready` says why.
 #[derive(Debug, PartialEq, Eq)]
 pub enum State {
@@ -90,7 +92,7 @@ impl Condition {
 pub fn judge(object: &Value, conditions: &[Condition], outdated: Option<&Value>) -> State {
     let status = &object["status"];
     let state = match conditions {
-        [] => by_kind(object),
+        [] => by_convention(object).unwrap_or_else(|| by_kind(object)),
         _ => {
             let mut states = conditions.iter().map(|condition| condition.judge(object));
             states
@@ -98,10 +100,13 @@ pub fn judge(object: &Value, conditions: &[Condition], outdated: Option<&Value>)
                 .unwrap_or(State::Ready)
         }
     };
+    if is_final(object) {
+        return state;
+    }
     if let Some(behind) = behind(object, status) {
         return State::Pending(behind);
     }
-    let dated = |part: &Value| part["observedGeneration"].is_i64();
+    let dated = |part: &Value| observed_generation(part).is_some();
     let is_dated = dated(status) || conditions_of(object).any(dated);
     match state {
         State::Ready | State::Failed(_) if !is_dated && outdated == Some(status) => {
@@ -113,18 +118,53 @@ pub fn judge(object: &Value, conditions: &[Condition], outdated: Option<&Value>)
 
 /// Says so if `part`, a status or a condition, is about an earlier generation.
 fn behind(object: &Value, part: &Value) -> Option<String> {
-    let observed = part["observedGeneration"].as_i64()?;
+    let observed = observed_generation(part)?;
     let generation = object["metadata"]["generation"].as_i64()?;
     (observed < generation)
         .then(|| format!("observedGeneration {observed} is behind generation {generation}"))
 }
 
+/// Some controllers, such as Argo Rollouts, write it as text.
+fn observed_generation(part: &Value) -> Option<i64> {
+    let observed = &part["observedGeneration"];
+    observed
+        .as_i64()
+        .or_else(|| observed.as_str()?.parse().ok())
+}
+
+/// Whether the status is one that no change of the spec makes out of date.
+pub fn is_final(object: &Value) -> bool {
+    let is = |kind| holding(object, kind).is_some();
+    match type_of(object) {
+        ("batch/v1", "Job") => is("Complete") || is("Failed"),
+        ("v1", "Pod") => matches!(
+            object["status"]["phase"].as_str(),
+            Some("Succeeded" | "Failed")
+        ),
+        (CRD_VERSION, "CustomResourceDefinition") => is("Established"),
+        _ => false,
+    }
+}
+
+/// What holds for every kind, by the conventions of kstatus.
+fn by_convention(object: &Value) -> Option<State> {
+    if object["metadata"]["deletionTimestamp"].is_string() {
+        return Some(State::Pending("it is being deleted".into()));
+    }
+    if let Some(stalled) = holding(object, "Stalled") {
+        return Some(match behind(object, stalled) {
+            Some(behind) => State::Pending(format!("{}, but {behind}", describe(stalled))),
+            None => State::Failed(describe(stalled)),
+        });
+    }
+    holding(object, "Reconciling").map(|found| State::Pending(describe(found)))
+}
+
 fn by_kind(object: &Value) -> State {
     let status = &object["status"];
-    let is = |kind| condition(object, kind).filter(|found| found["status"] == "True");
-    let text = |field: &str| object[field].as_str().unwrap_or_default();
-    match (text("apiVersion"), text("kind")) {
-        ("apps/v1", "Deployment" | "StatefulSet" | "DaemonSet")
+    match type_of(object) {
+        ("apps/v1", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
+        | ("v1", "ReplicationController")
             if status["observedGeneration"].is_null() =>
         {
             State::Pending("its controller has not reported yet".into())
@@ -143,7 +183,16 @@ fn by_kind(object: &Value) -> State {
                 (count(&status["numberAvailable"]), wanted, "available"),
             ])
         }
-        ("batch/v1", "Job") => match is("Failed") {
+        ("apps/v1", "ReplicaSet") | ("v1", "ReplicationController") => replica_set(object),
+        ("v1", "PersistentVolumeClaim") => match status["phase"].as_str() {
+            Some("Bound") => State::Ready,
+            phase => State::Pending(format!("it is {}, not Bound", phase.unwrap_or("Pending"))),
+        },
+        (CRD_VERSION, "CustomResourceDefinition") => match condition(object, "NamesAccepted") {
+            Some(names) if names["status"] == "False" => State::Failed(describe(names)),
+            _ => Condition::is_true("Established").judge(object),
+        },
+        ("batch/v1", "Job") => match holding(object, "Failed") {
             Some(failed) => State::Failed(describe(failed)),
             None => Condition::is_true("Complete").judge(object),
         },
@@ -198,6 +247,14 @@ fn stateful_set(object: &Value) -> State {
     }
 }
 
+fn replica_set(object: &Value) -> State {
+    let (wanted, status) = (count(&object["spec"]["replicas"]), &object["status"]);
+    match count(&status["replicas"]) {
+        running if running > wanted => State::Pending(format!("{running} pods run, not {wanted}")),
+        _ => short_of(&[(count(&status["availableReplicas"]), wanted, "available")]),
+    }
+}
+
 /// Such pods are updated only when someone deletes them, so a wait cannot ask for that.
 fn is_on_delete(object: &Value) -> bool {
     object["spec"]["updateStrategy"]["type"] == "OnDelete"
@@ -229,6 +286,16 @@ fn condition<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
     })
 }
 
+/// The condition, if it is True.
+fn holding<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    condition(object, kind).filter(|found| found["status"] == "True")
+}
+
+fn type_of(object: &Value) -> (&str, &str) {
+    let text = |field: &str| object[field].as_str().unwrap_or_default();
+    (text("apiVersion"), text("kind"))
+}
+
 /// `Ready=False (Unschedulable: no nodes)`.
 fn describe(condition: &Value) -> String {
     let text = |field: &str| condition[field].as_str().unwrap_or_default();
@@ -253,7 +320,8 @@ mod tests {
     fn object(kind: &str, spec: Value, status: Value) -> Value {
         let api_version = match kind {
             "Job" => "batch/v1",
-            "Pod" | "ConfigMap" => "v1",
+            "Pod" | "ConfigMap" | "PersistentVolumeClaim" => "v1",
+            "CustomResourceDefinition" => CRD_VERSION,
             _ => "apps/v1",
         };
         json!({"apiVersion": api_version, "kind": kind, "metadata": {"generation": 2}, "spec": spec, "status": status})
@@ -323,6 +391,49 @@ mod tests {
                 pending("there is no Ready condition"),
             ),
             ("Pod", &two, json!({"phase": "Succeeded"}), State::Ready),
+            ("ReplicaSet", &two, pods(2, 0, 2), State::Ready),
+            (
+                "ReplicaSet",
+                &two,
+                pods(2, 0, 1),
+                pending("1 of 2 pods are available"),
+            ),
+            (
+                "PersistentVolumeClaim",
+                &two,
+                json!({"phase": "Bound"}),
+                State::Ready,
+            ),
+            (
+                "PersistentVolumeClaim",
+                &two,
+                json!({"phase": "Lost"}),
+                pending("it is Lost, not Bound"),
+            ),
+            (
+                "CustomResourceDefinition",
+                &two,
+                is("Established"),
+                State::Ready,
+            ),
+            (
+                "CustomResourceDefinition",
+                &two,
+                json!({}),
+                pending("there is no Established condition"),
+            ),
+            (
+                "Pod",
+                &two,
+                json!({"phase": "Succeeded", "observedGeneration": 1}),
+                State::Ready,
+            ),
+            (
+                "Rollout",
+                &two,
+                json!({"observedGeneration": "1"}),
+                pending("observedGeneration 1 is behind generation 2"),
+            ),
             ("Widget", &two, is("Ready"), State::Ready),
             ("ConfigMap", &two, json!(null), State::Unknowable),
         ] {
