@@ -46,6 +46,19 @@ pub fn listen() {
     });
 }
 
+/// From here on, neither a closed terminal nor `Ctrl-\` ends the process. They do not count as an
+/// interrupt, because a command under `nohup` must go on.
+pub fn outlive_the_terminal() {
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        for kind in [SignalKind::hangup(), SignalKind::quit()] {
+            // The handler stays when its receiver is dropped.
+            let _ = signal(kind);
+        }
+    }
+}
+
 /// Does what a signal does.
 pub fn request() {
     SIGNALS.send_modify(|count| *count += 1);

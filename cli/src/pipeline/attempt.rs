@@ -19,6 +19,7 @@ use nodestamp_shared::model::taint::Taint;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
+use super::fate::{Fate, SendError, in_doubt};
 use super::{Doubt, Job, Pipeline, Review, Step, Write};
 use crate::cluster::{ApiError, Commit, retry_delay, version_of};
 use crate::console::interrupt;
@@ -31,12 +32,6 @@ const FIRST_DELAY: Duration = Duration::from_millis(10);
 /// How often a write is sent when it fails for another cause than being stale.
 const MAX_FAILURES: u32 = 5;
 const MAX_FAILURES_WITH_TIMEOUT: u32 = 2;
-/// How the API server words a 500 when etcd may yet commit the write. Only the message tells.
-const STORAGE_FAILURES: [&str; 3] = [
-    "etcdserver:",
-    "rpc error:",
-    "could not be completed at this time",
-];
 
 /// The end of a job that was sent.
 enum Ending {
@@ -46,48 +41,6 @@ enum Ending {
     Observed(Option<Value>),
     /// The job's latest step needs no write, or could not be planned.
     Settled,
-}
-
-/// What may have become of the writes sent for the version in hand, from the most certain on.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fate {
-    /// None was applied, and none will be.
-    NotApplied,
-    /// The server has finished with them all, so reading the object tells whether one was applied.
-    Unread,
-    /// One may still be applied, for as long as the object keeps this version.
-    InFlight,
-}
-
-impl Fate {
-    fn of(error: &ApiError) -> Self {
-        match error {
-            _ if !error.is_in_doubt() => Self::NotApplied,
-            // A 500 is the API server's last word, unless it passes on that its storage gave none.
-            ApiError::Status { code: 500, message }
-                if !STORAGE_FAILURES.iter().any(|sign| message.contains(sign)) =>
-            {
-                Self::Unread
-            }
-            _ => Self::InFlight,
-        }
-    }
-
-    /// The fate once a read has shown that the object still has its version.
-    fn seen_unchanged(self) -> Self {
-        match self {
-            Self::NotApplied | Self::Unread => Self::NotApplied,
-            Self::InFlight => Self::InFlight,
-        }
-    }
-
-    /// The error to give up with.
-    fn failure(self, cause: &ApiError) -> Invalid {
-        match self {
-            Self::NotApplied => Invalid::new(cause.to_string()),
-            Self::Unread | Self::InFlight => in_doubt(cause),
-        }
-    }
 }
 
 /// How much more one object may be tried.
@@ -119,18 +72,6 @@ impl Budget {
             _ => MAX_FAILURES,
         };
         self.failures >= allowed || Instant::now() > self.deadline || interrupt::is_requested()
-    }
-}
-
-pub(super) enum SendError {
-    Api(ApiError),
-    /// Not to be tried again.
-    Final(Invalid),
-}
-
-impl From<ApiError> for SendError {
-    fn from(error: ApiError) -> Self {
-        Self::Api(error)
     }
 }
 
@@ -259,11 +200,6 @@ fn took_effect(job: &Job<'_>, step: &Step, now: Option<&Value>) -> Result<bool, 
 
 fn uid(object: &Value) -> &Value {
     &object["metadata"]["uid"]
-}
-
-fn in_doubt(cause: impl std::fmt::Display) -> Invalid {
-    Invalid::new(format!("{cause}; the change may or may not have been made"))
-        .hint("look at the object before you try again")
 }
 
 /// What the server would store, were it to add nothing of its own.

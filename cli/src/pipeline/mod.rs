@@ -2,6 +2,7 @@
 
 mod attempt;
 pub mod evictions;
+mod fate;
 mod planner;
 mod recreate;
 pub mod select;

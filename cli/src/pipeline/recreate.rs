@@ -9,10 +9,11 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::Pipeline;
-use super::attempt::SendError;
-use crate::cluster::{ApiError, Commit, Target, retry_delay};
+use super::fate::{Fate, SendError};
+use crate::cluster::{ApiError, Commit, Target, retry_delay, version_of};
+use crate::console::interrupt;
 
-/// How long to go on trying while the Secret is gone and the server does not answer.
+/// How long to go on trying while the Secret may be gone and the server does not answer.
 const PERSISTENCE: Duration = Duration::from_secs(30);
 const FIRST_DELAY: Duration = Duration::from_millis(400);
 
@@ -25,21 +26,17 @@ impl Pipeline<'_> {
         commit: Commit,
     ) -> Result<Value, SendError> {
         let cluster = &self.cluster;
+        interrupt::outlive_the_terminal();
         // The server finds the name taken only after validation and admission have passed.
         match cluster.create(target, new, Commit::DryRun).await {
             Err(error) if error.code() != Some(409) => return Err(error.into()),
             _ => {}
         }
-        if let Err(error) = cluster.delete(target, old, commit).await {
-            let lost = error.is_in_doubt() && commit == Commit::Store;
-            let still_there = || async { matches!(cluster.get(target).await, Ok(Some(_))) };
-            if !lost || still_there().await {
-                return Err(error.into());
-            }
-        }
         if commit == Commit::DryRun {
+            cluster.delete(target, old, commit).await?;
             return Ok(new.clone());
         }
+        self.delete_for_certain(target, old).await?;
         let error = match self.create_persistently(target, new).await {
             Ok(stored) => return Ok(stored),
             Err(error) => error,
@@ -58,6 +55,45 @@ impl Pipeline<'_> {
             ))
             .hint("create it again with all of its keys"),
         }))
+    }
+
+    /// A delete whose answer is lost may be carried out later, when nobody is left to create the new
+    /// Secret. So it is sent again until the old one is gone, or has changed and is safe from it.
+    async fn delete_for_certain(&self, target: &Target, old: &Value) -> Result<(), SendError> {
+        let mut lost = match self.cluster.delete(target, old, Commit::Store).await {
+            Err(error) if Fate::of(&error) != Fate::NotApplied => error,
+            answer => return Ok(answer.map(drop)?),
+        };
+        let mut fate = Fate::of(&lost);
+        let mut round = 0;
+        let deadline = Instant::now() + PERSISTENCE;
+        loop {
+            match self.cluster.get(target).await {
+                Ok(None) => return Ok(()),
+                Ok(Some(now))
+                    if version_of(&now) != version_of(old)
+                        || fate.seen_unchanged() == Fate::NotApplied =>
+                {
+                    return Err(lost.into());
+                }
+                _ => {}
+            }
+            if Instant::now() > deadline {
+                let message = format!(
+                    "{lost}; the old Secret may yet be deleted, and no new one was created"
+                );
+                return Err(SendError::Final(Invalid::new(message).hint(
+                    "look at it, and run the command again with all of its keys",
+                )));
+            }
+            sleep(retry_delay(round, FIRST_DELAY)).await;
+            round += 1;
+            lost = match self.cluster.delete(target, old, Commit::Store).await {
+                Ok(_) => return Ok(()),
+                Err(error) => error,
+            };
+            fate = fate.max(Fate::of(&lost));
+        }
     }
 
     async fn create_persistently(

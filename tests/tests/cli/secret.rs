@@ -1,12 +1,14 @@
 //! `secret apply`, `list`, `get` and `delete`.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use nodestamp_shared::last_applied::ANNOTATION;
-use nodestamp_tests::{Action, Proxy, fixtures, paths, scratch_file};
+use nodestamp_tests::{Action, Proxy, eventually, fixtures, paths, scratch_file};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::stage::{Space, admin, watched};
+use crate::stage::{Space, admin, at_first, watched};
 
 fn immutable(space: &Space) {
     let mut secret = fixtures::secret("s", &[("a", "1"), ("b", "2")]);
@@ -164,6 +166,53 @@ fn force_puts_the_old_secret_back_when_the_create_fails() {
     output.exits(1).stderr_has("the old one was put back");
     assert_eq!(space.data("s"), ["a=1", "b=2"]);
     assert_eq!(space.secret("s")["metadata"]["labels"]["team"], "shop");
+}
+
+#[test]
+fn no_signal_that_can_be_caught_ends_force_between_the_delete_and_the_create() {
+    for signal in [Signal::HUP, Signal::QUIT, Signal::INT, Signal::TERM] {
+        let space = Space::new();
+        immutable(&space);
+        let gate = Arc::new(Mutex::new(()));
+        let closed = gate.lock().unwrap();
+        let waiting = gate.clone();
+        // The delete is carried out, and its answer is kept until the signal has been sent.
+        let proxy = at_first("DELETE", move |request| {
+            admin().delete(&request.path).succeeds();
+            drop(waiting.lock());
+            Action::Answer(200, json!({"kind": "Status"}))
+        });
+        let command = space.command(proxy.api(), "secret apply s --from-literal a=9 --force");
+        let mut running = command.spawn();
+        eventually("the Secret is gone", || {
+            !admin().get(&paths::secret(&space.0, "s")).is_ok()
+        });
+        running.signal(signal);
+        drop(closed);
+        running.wait().succeeds();
+        assert_eq!(space.data("s"), ["a=9", "b=2"], "{signal:?}");
+    }
+}
+
+#[test]
+fn force_keeps_every_key_when_its_delete_is_carried_out_late() {
+    let space = Space::new();
+    immutable(&space);
+    let (path, reads) = (paths::secret(&space.0, "s"), AtomicUsize::new(0));
+    let answered = AtomicBool::new(false);
+    // The first look after the lost answer still finds the Secret. It is gone before the next request.
+    let proxy = Proxy::start(admin(), move |request| {
+        if request.method == "DELETE" && !answered.swap(true, Ordering::SeqCst) {
+            return Action::Status(504);
+        }
+        if answered.load(Ordering::SeqCst) && reads.fetch_add(1, Ordering::SeqCst) == 1 {
+            admin().delete(&path).succeeds();
+        }
+        Action::Pass
+    });
+    let command = space.command(proxy.api(), "secret apply s --from-literal a=9 --force");
+    command.output().succeeds();
+    assert_eq!(space.data("s"), ["a=9", "b=2"]);
 }
 
 #[test]
