@@ -111,7 +111,10 @@ impl Search {
         let guess = did_you_mean(self.name(), &known).filter(|_| !known.contains(&self.name()));
         error.hint(match guess {
             Some(guess) => guess,
-            None if self.broken_groups.is_empty() => "`kubectl api-resources` lists them".into(),
+            None if self.broken_groups.is_empty() => format!(
+                "the type comes first, as in `node {}`; `kubectl api-resources` lists the types",
+                self.text
+            ),
             None => format!(
                 "these API groups do not answer: {}",
                 self.broken_groups.join(", ")

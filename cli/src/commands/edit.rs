@@ -4,8 +4,9 @@ use clap::Args;
 use nodestamp_shared::edits::edit::{Others, Overwrite};
 use nodestamp_shared::input::invalid::Invalid;
 
+use crate::cluster::Kind;
 use crate::flags::WriteArgs;
-use crate::pipeline::select::{Keep, Selection};
+use crate::pipeline::select::{Keep, SelectArgs, Selection};
 
 /// How an edit treats what the object already has.
 #[derive(Args)]
@@ -49,6 +50,22 @@ impl EditArgs {
             (true, false) => Others::Go,
             (true, true) => Others::GoWithSystemKeys,
         }
+    }
+}
+
+/// Refuses `COMMAND NAME`, which is `taint`'s form: a command for any kind needs the type too.
+pub fn require_type(command: &str, objects: &[String], select: &SelectArgs) -> Result<(), Invalid> {
+    let selects = select.all || select.selector.is_some();
+    match objects {
+        [word] if !selects && !word.contains(['/', ',']) && Kind::built_in(word).is_none() => {
+            Err(Invalid::new(format!(
+                "no object given: {word:?} is a type without a name, or a name without a type"
+            ))
+            .hint(format!(
+                "the type comes first: `{command} node {word}`, or `{command} {word} NAME`"
+            )))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -7,7 +7,7 @@ use nodestamp_shared::{edits::edit::MapEdit, model::untyped};
 use serde_json::{Value, json};
 
 use crate::cluster::ConnectionArgs;
-use crate::commands::edit::EditArgs;
+use crate::commands::edit::{EditArgs, require_type};
 use crate::console::exit::Exit;
 use crate::pipeline::select::{SelectArgs, Selection, split_words};
 use crate::report::{Listing, Report};
@@ -50,6 +50,7 @@ pub async fn run(args: &LabelArgs, connection: &ConnectionArgs) -> Result<Exit> 
         args: &args.edit,
     };
     args.edit.require_work(labels, "label", "KEY=VALUE")?;
+    require_type("label", objects, &args.select)?;
     let mut selection = Selection::parse(objects, &args.select)?;
     args.edit.adjust(&mut selection, labels, &args.write);
     let pipeline = Pipeline::connect(connection, &args.write)?;

@@ -3,18 +3,13 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use nodestamp_shared::input::invalid::Invalid;
-use nodestamp_shared::input::printable::printable;
 
 use crate::cluster::ConnectionArgs;
+use crate::commands::{label, misuse, patch, policy, secret, status, taint};
 use crate::console::exit::Exit;
 use crate::flags::{DryRun, WriteArgs};
-use crate::{
-    commands::{label, patch, policy, secret, status, taint},
-    console::terminal,
-};
 use crate::{flags::Format, report};
 
 const EXIT_CODES: &str = "\
@@ -90,21 +85,20 @@ impl Cli {
         if program.is_some_and(|name| name == "kubectl-nodestamp") {
             command = command.bin_name("kubectl nodestamp");
         }
-        let matches = command.try_get_matches_from(&args);
+        let matches = command.try_get_matches_from_mut(&args);
         let parsed = matches.and_then(|matches| Self::from_arg_matches(&matches));
         parsed.map_err(|error| {
+            if !error.use_stderr() {
+                let _ = error.print();
+                return Exit::Done;
+            }
             let kind = error.kind();
-            let exit = print_clap_error(
-                error,
-                args.iter().any(|arg| arg == "secret" || arg == "patch"),
-            );
-            if exit == Exit::Usage
-                && let Some(format) = format_asked_for(&args)
-            {
+            misuse::print(error, &command, &args);
+            if let Some(format) = format_asked_for(&args) {
                 let problem = Invalid::new(kind.as_str().unwrap_or("bad arguments"));
                 report::print_failure(format, DryRun::None, &problem);
             }
-            exit
+            Exit::Usage
         })
     }
 }
@@ -119,35 +113,4 @@ fn format_asked_for(args: &[OsString]) -> Option<Format> {
         rest.trim_start_matches('=')
     };
     Format::from_str(name, false).ok()
-}
-
-fn print_clap_error(mut error: clap::Error, may_hold_values: bool) -> Exit {
-    if !error.use_stderr() {
-        let _ = error.print();
-        return Exit::Done;
-    }
-    // A value with a space in it, left unquoted, arrives as a stray argument.
-    if may_hold_values
-        && error.kind() == ErrorKind::UnknownArgument
-        && error.get(ContextKind::SuggestedArg).is_none()
-    {
-        terminal::error(
-            &Invalid::new("unexpected argument (not shown: it may be part of a value)")
-                .hint("quote a value that has spaces in it; --help lists the flags"),
-        );
-        return Exit::Usage;
-    }
-    error.remove(ContextKind::Suggested);
-    for kind in [
-        ContextKind::InvalidArg,
-        ContextKind::InvalidValue,
-        ContextKind::InvalidSubcommand,
-    ] {
-        if let Some(ContextValue::String(given)) = error.get(kind) {
-            let shown = printable(given).into_owned();
-            error.insert(kind, ContextValue::String(shown));
-        }
-    }
-    let _ = error.print();
-    Exit::Usage
 }

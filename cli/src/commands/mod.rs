@@ -4,6 +4,7 @@ pub mod edit;
 mod label;
 pub mod line;
 pub mod manual;
+mod misuse;
 mod patch;
 mod pause;
 mod policy;

@@ -1,20 +1,25 @@
 //! `nodestamp patch`.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{ArgGroup, Args};
+use clap::{ArgGroup, Args, ValueEnum};
 use json_patch::PatchOperation;
 use nodestamp_shared::{
-    edits::{edit, user_patch},
+    edits::{
+        edit,
+        user_patch::{self, MergePatch},
+    },
     input::invalid::Invalid,
     model::plan::Plan,
 };
 use serde_json::Value;
 
 use crate::cluster::{ConnectionArgs, Target, version_of};
+use crate::commands::edit::require_type;
 use crate::console::exit::Exit;
-use crate::console::input;
+use crate::console::{input, terminal};
 use crate::pipeline::evictions::EvictionArgs;
 use crate::pipeline::wait::{self, WaitArgs};
 use crate::report::Report;
@@ -27,16 +32,17 @@ use crate::{
     pipeline::select::{Keep, SelectArgs, Selection},
 };
 
-/// Apply an RFC 6902 JSON patch, at most once, and wait for the result
+/// Apply a JSON patch or a merge patch, at most once, and wait for the result
 ///
-/// The operations are JSON or YAML. They are checked strictly against each object before they are
-/// sent, and a failure names the operation, its path and the reason.
+/// The patch is JSON or YAML. Its RFC 6902 operations are checked strictly against each object before
+/// they are sent, and a failure names the operation, its path and the reason.
 #[derive(Args)]
 #[command(
     override_usage = "nodestamp patch (TYPE NAME... | TYPE/NAME... | TYPE -l SELECTOR) (-p OPS | --patch-file FILE) [OPTIONS]",
     group(ArgGroup::new("operations").required(true)),
     after_help = r#"Examples:
   nodestamp patch deploy web -p '[{"op": "replace", "path": "/spec/replicas", "value": 3}]' --wait
+  nodestamp patch deploy web --type merge -p '{"spec": {"replicas": 2}}'
   nodestamp patch deploy -l app=web --patch-file ops.yaml --dry-run
   nodestamp patch job/migrate -p '{op: add, path: /spec/suspend, value: false}' --for condition=Complete"#
 )]
@@ -59,9 +65,9 @@ pub struct PatchArgs {
     /// Patch this subresource, such as status or scale
     #[arg(long, value_name = "NAME", value_parser = parse_name)]
     subresource: Option<String>,
-    /// Accepted, as kubectl needs it for these patches
-    #[arg(long = "type", value_name = "TYPE", value_parser = ["json"])]
-    patch_type: Option<String>,
+    /// json for RFC 6902 operations, merge for an RFC 7386 merge patch
+    #[arg(long = "type", value_name = "TYPE", default_value = "json")]
+    patch_type: PatchType,
     #[command(flatten)]
     select: SelectArgs,
     #[command(flatten)]
@@ -72,18 +78,73 @@ pub struct PatchArgs {
     pub write: WriteArgs,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum PatchType {
+    Json,
+    Merge,
+    // Taken only to say what to write instead.
+    #[value(hide = true)]
+    Strategic,
+}
+
+enum UserPatch {
+    Operations(Vec<PatchOperation>),
+    Merge(MergePatch),
+}
+
+impl UserPatch {
+    fn read(text: &str, patch_type: PatchType) -> Result<Self, Invalid> {
+        match patch_type {
+            PatchType::Json => {
+                let parsed = user_patch::read(text)?;
+                parsed.warnings.iter().for_each(terminal::warn);
+                Ok(Self::Operations(parsed.operations))
+            }
+            PatchType::Merge => text.parse().map(Self::Merge),
+            PatchType::Strategic => Err(user_patch::strategic_refusal(text)),
+        }
+    }
+
+    fn operations(&self, object: &Value) -> Cow<'_, [PatchOperation]> {
+        match self {
+            Self::Operations(operations) => operations.into(),
+            Self::Merge(merge) => merge.operations(object).into(),
+        }
+    }
+
+    /// How to name the part of the patch that writes under this member of the object, if one does.
+    fn writer_of(&self, member: &str) -> Option<String> {
+        match self {
+            Self::Merge(merge) => merge.writes(member).then(|| format!("/{member}")),
+            Self::Operations(operations) => {
+                let index = operations.iter().position(|operation| {
+                    let top = operation.path().first();
+                    top.is_some_and(|token| token.decoded() == member)
+                        && !matches!(operation, PatchOperation::Test(_))
+                })?;
+                Some(format!(
+                    "operation {} ({})",
+                    index + 1,
+                    operations[index].path()
+                ))
+            }
+        }
+    }
+}
+
 pub async fn run(args: &PatchArgs, connection: &ConnectionArgs) -> Result<Exit> {
+    require_type("patch", &args.words, &args.select)?;
     let mut selection = Selection::parse(&args.words, &args.select)?;
     selection.subresource.clone_from(&args.subresource);
     selection.keep = Keep::Everything;
-    let operations = match &args.patch_file {
+    let patch = match &args.patch_file {
         Some(path) => {
             let text = input::text(path, user_patch::MAX_BYTES)?;
-            user_patch::parse(&text).with_context(|| input::name(path))?
+            UserPatch::read(&text, args.patch_type).with_context(|| input::name(path))?
         }
-        None => user_patch::parse(args.patch.as_deref().unwrap_or_default())?,
+        None => UserPatch::read(args.patch.as_deref().unwrap_or_default(), args.patch_type)?,
     };
-    let planner = PatchPlanner { operations };
+    let planner = PatchPlanner { patch };
     let waits = args.wait.is_wanted() && !args.write.is_dry_run();
 
     let pipeline = Pipeline::connect(connection, &args.write)?;
@@ -99,13 +160,13 @@ pub async fn run(args: &PatchArgs, connection: &ConnectionArgs) -> Result<Exit> 
 }
 
 struct PatchPlanner {
-    operations: Vec<PatchOperation>,
+    patch: UserPatch,
 }
 
 impl PatchPlanner {
     fn expected(&self, object: &Value) -> Result<Value, Invalid> {
         let mut expected = object.clone();
-        user_patch::apply(&mut expected, &self.operations)?;
+        user_patch::apply(&mut expected, &self.patch.operations(object))?;
         Ok(expected)
     }
 }
@@ -126,17 +187,10 @@ impl Planner for PatchPlanner {
             ),
             _ => return Ok(()),
         };
-        for (index, operation) in self.operations.iter().enumerate() {
-            let path = operation.path();
-            if path.first().is_some_and(|token| token.decoded() == dropped)
-                && !matches!(operation, PatchOperation::Test(_))
-            {
-                return Err(
-                    Invalid::new(format!("operation {} ({path}): {cause}", index + 1)).hint(hint),
-                );
-            }
+        match self.patch.writer_of(dropped) {
+            Some(writer) => Err(Invalid::new(format!("{writer}: {cause}")).hint(hint)),
+            None => Ok(()),
         }
-        Ok(())
     }
 
     fn plan(&self, object: &Value) -> Result<Step, Invalid> {
@@ -153,13 +207,13 @@ impl Planner for PatchPlanner {
         }
         Ok(Step::from(Plan {
             changes: edit::changes_between(object, &expected),
-            patch: self.operations.clone(),
+            patch: self.patch.operations(object).into_owned(),
         }))
     }
 
-    fn review(&self, before: &Value, _: &Step, stored: &Value) -> Review {
+    fn review(&self, before: &Value, step: &Step, stored: &Value) -> Review {
         let expected = self.expected(before).unwrap_or_default();
-        let dropped = user_patch::dropped(before, &self.operations, &expected, stored);
+        let dropped = user_patch::dropped(before, &step.plan.patch, &expected, stored);
         let diff = user_patch::diff(before, stored);
         Review {
             // The patch was pinned, so a new version is its own doing.

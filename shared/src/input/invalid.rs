@@ -66,6 +66,11 @@ pub fn suggest(word: &str, known: &[&str]) -> String {
 
 /// A hint that names the one of `known` of which `word` may be a misspelling, if there is one.
 pub fn did_you_mean(word: &str, known: &[&str]) -> Option<String> {
+    nearest(word, known).map(|name| format!("did you mean {name:?}?"))
+}
+
+/// The one of `known` of which `word` may be a misspelling.
+pub fn nearest<'k>(word: &str, known: &[&'k str]) -> Option<&'k str> {
     let word: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
     let distance = |name: &str| strsim::damerau_levenshtein(&word, &name.to_lowercase());
     known
@@ -73,7 +78,7 @@ pub fn did_you_mean(word: &str, known: &[&str]) -> Option<String> {
         .map(|name| (distance(name), name))
         .min_by_key(|(distance, _)| *distance)
         .filter(|(distance, name)| *distance <= name.len().div_ceil(3).min(3))
-        .map(|(_, name)| format!("did you mean {name:?}?"))
+        .map(|(_, name)| *name)
 }
 
 #[cfg(test)]

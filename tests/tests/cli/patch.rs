@@ -223,3 +223,71 @@ fn a_patch_works_up_to_its_limits_and_is_refused_past_them() {
     patch(padded(MAX_BYTES)).succeeds();
     assert_eq!(admin().get(&path).succeeds()["data"]["n"], "1");
 }
+
+#[test]
+fn an_empty_list_changes_nothing_and_an_undefined_member_is_ignored() {
+    let space = Space::new();
+    let path = space.config_map("c", &[]);
+    assert_eq!(
+        space.patch("cm c", "[]").succeeds().stdout,
+        "configmap/c unchanged\n"
+    );
+    let empty = scratch_file("empty.json", "");
+    space
+        .run(&format!("patch cm c --patch-file {empty}"))
+        .exits(2)
+        .stderr_has("the patch is empty");
+    space
+        .patch(
+            "cm c",
+            r#"[{"op": "add", "path": "/data/b", "value": "2", "comment": "why"}]"#,
+        )
+        .succeeds()
+        .stderr_has(r#"warning: operation 1 (add /data/b): ignored "comment""#);
+    assert_eq!(
+        admin().get(&path).succeeds()["data"],
+        json!({"a": "1", "b": "2"})
+    );
+}
+
+#[test]
+fn a_merge_patch_stores_what_the_servers_own_merge_does() {
+    let (ours, theirs) = (Space::new(), Space::new());
+    let (our_path, their_path) = (ours.widget(), theirs.widget());
+    for patch in [
+        json!({"spec": {"size": 2, "parts": [1, {"a": 1}], "box": {"a/b~": 1, "gone": null}}}),
+        json!({"spec": {"size": {"deep": {}}, "parts": [3], "box": {"a/b~": null, "c": 2}}}),
+        json!({"spec": {"size": null, "absent": null, "box": "text"}}),
+    ] {
+        let text = patch.to_string();
+        ours.patch("wd w --type merge --exit-code", &text).exits(3);
+        ours.patch("wd w --type merge --exit-code", &text)
+            .succeeds();
+        let merged = admin().merge_patch(&their_path, &patch).succeeds();
+        assert_eq!(admin().get(&our_path).succeeds()["spec"], merged["spec"]);
+    }
+    ours.patch("wd w --type merge", "status: {phase: Done}")
+        .exits(1)
+        .stderr_has("--subresource status");
+}
+
+#[test]
+fn a_merge_patch_is_planned_again_after_a_conflict() {
+    let space = Space::new();
+    let path = space.config_map("c", &[]);
+    let raced = path.clone();
+    let proxy = at_first("PATCH", move |_| {
+        let theirs = json!({"metadata": {"labels": {"theirs": "1"}}});
+        admin().merge_patch(&raced, &theirs).succeeds();
+        Action::Pass
+    });
+    let command = space.command(proxy.api(), "patch cm c --type merge -p");
+    command
+        .args(["metadata: {labels: {ours: '1'}}"])
+        .output()
+        .succeeds();
+    assert_eq!(
+        admin().get(&path).succeeds()["metadata"]["labels"],
+        json!({"ours": "1", "theirs": "1"})
+    );
+}

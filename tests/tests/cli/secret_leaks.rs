@@ -5,7 +5,7 @@ use nodestamp_shared::last_applied::ANNOTATION;
 use nodestamp_tests::{Output, fixtures, scratch_file};
 use serde_json::json;
 
-use crate::stage::{Space, admin};
+use crate::stage::{Space, admin, command};
 
 const OLD: &str = "canary-xq7-stored";
 const NEW: &str = "canary-xq7-written";
@@ -179,6 +179,67 @@ fn no_command_format_or_failure_shows_a_value() {
             assert_no_canary(&output.exits(*code).stderr_has(cause));
         }
     }
+}
+
+#[test]
+fn a_value_given_where_a_name_belongs_is_not_repeated() {
+    let pem = format!("-----BEGIN PRIVATE KEY-----\n{NEW}\n-----END PRIVATE KEY-----");
+    let operation = format!(r#"[{{"op": "add", "path": "/data/a", "value": "{NEW}"}}]"#);
+    let apply = "secret apply s";
+    for (line, argument, cause) in [
+        (
+            apply,
+            format!("--key={pem}"),
+            "--key: there is no such file",
+        ),
+        (
+            apply,
+            format!("--cert={NEW}"),
+            "--cert: there is no such file",
+        ),
+        ("secret apply s --key", pem.clone(), "not its content"),
+        ("taint n a- --client-key", pem, "not its content"),
+        (
+            apply,
+            format!("--from-file=a={NEW}"),
+            "--from-file number 1",
+        ),
+        (apply, format!("--from-file={NEW}"), "--from-file number 1"),
+        (
+            apply,
+            format!("--from-env-file=A={NEW}"),
+            "--from-env-file number 1",
+        ),
+        (
+            apply,
+            format!("--docker-password-stdin={NEW}"),
+            "takes no value",
+        ),
+        (
+            apply,
+            format!("--docker-password{NEW}"),
+            "the nearest flag is --docker-password",
+        ),
+        (
+            "patch secret s --patch-file",
+            operation,
+            "looks like a file's content",
+        ),
+    ] {
+        let output = command(admin(), line)
+            .args([&argument, "-o", "json"])
+            .output();
+        assert_no_canary(&output.exits(2).stderr_has(cause));
+    }
+    for value in ["CAPITALS", "CHANGE_ME"] {
+        let apply = command(admin(), &format!("secret apply s --from-env a={value}"));
+        let output = apply.env("EXPORTED", "CHANGE_ME").output();
+        output.exits(2).stderr_has("the variable is not set");
+    }
+    command(admin(), "secret apply s --key missing.key")
+        .output()
+        .exits(2)
+        .stderr_has("missing.key: No such file");
 }
 
 #[test]
