@@ -84,6 +84,35 @@ fn the_dashboards_queries_are_promql() {
 }
 
 #[test]
+fn the_dashboard_tells_the_endpoints_apart_under_the_prometheus_operator_too() {
+    let mut queries = dashboard_queries().into_iter();
+    let query = queries.find(|query| query.contains("endpoint")).unwrap();
+    // The Operator gives every target an `endpoint`, and Prometheus then renames ours.
+    let tests = ["endpoint", r#"endpoint="admin",exported_endpoint"#].map(|ours| {
+        let series = |name| {
+            let series =
+                format!(r#"nodestamp_review_duration_seconds_bucket{{{ours}="{name}",le="+Inf"}}"#);
+            json!({"series": series, "values": "0+1x10"})
+        };
+        let sample = |name| json!({"labels": format!(r#"{{endpoint="{name}"}}"#), "value": 1});
+        json!({
+            "interval": "1m",
+            "input_series": (["mutate", "validate"].map(series)),
+            "promql_expr_test": [{
+                "expr": format!("count by (endpoint) ({query})"),
+                "eval_time": "10m",
+                "exp_samples": (["mutate", "validate"].map(sample)),
+            }],
+        })
+    });
+    let cases = scratch_file("cases.yaml", json!({"tests": tests}).to_string());
+    promtool()
+        .args(["test", "rules", &cases])
+        .output()
+        .succeeds();
+}
+
+#[test]
 fn every_query_names_real_metrics_and_labels() {
     let site = Installation::with_policy(
         "version: 1
