@@ -50,6 +50,8 @@ pub struct Decision {
     pub denials: Vec<String>,
     pub warnings: Vec<String>,
     pub findings: Vec<Finding>,
+    /// Whether the findings are what `/validate` would have denied or warned of, and not changes.
+    has_verdicts: bool,
 }
 
 #[derive(Serialize)]
@@ -86,7 +88,12 @@ struct Status {
 
 #[derive(Serialize)]
 struct AuditAnnotations {
+    /// The API server prefixes a key with the webhook's name, which `/mutate` and `/validate` share,
+    /// and keeps the first value that it gets.
     audit: String,
+    /// So `/validate` gives its findings under a key of its own too.
+    #[serde(rename = "audit-validate", skip_serializing_if = "Option::is_none")]
+    validate: Option<String>,
 }
 
 impl Decision {
@@ -97,6 +104,7 @@ impl Decision {
             denials: Vec::new(),
             warnings: Vec::new(),
             findings: Vec::new(),
+            has_verdicts: false,
         }
     }
 
@@ -110,11 +118,17 @@ impl Decision {
             if self.denials.len() < MAX_REASONS {
                 self.denials.push(format!("rule {rule:?}: {why}"));
             }
-        } else if self.findings.len() < MAX_REASONS {
-            self.findings.push(Finding {
-                rule: rule.to_owned(),
-                would: format!("deny this: {why}"),
-            });
+        } else {
+            self.audit_verdict(rule, format!("deny this: {why}"));
+        }
+    }
+
+    /// Reports how a rule in audit would have judged the request.
+    pub(super) fn audit_verdict(&mut self, rule: &str, would: String) {
+        self.has_verdicts = true;
+        if self.findings.len() < MAX_REASONS {
+            let rule = rule.to_owned();
+            self.findings.push(Finding { rule, would });
         }
     }
 
@@ -157,8 +171,12 @@ impl Decision {
             patch_type: patch.as_ref().map(|_| "JSONPatch"),
             patch,
             warnings: self.shown_warnings(),
-            audit_annotations: joined(self.findings.iter().map(ToString::to_string).collect())
-                .map(|audit| AuditAnnotations { audit }),
+            audit_annotations: joined(self.findings.iter().map(ToString::to_string).collect()).map(
+                |audit| AuditAnnotations {
+                    validate: self.has_verdicts.then(|| audit.clone()),
+                    audit,
+                },
+            ),
         };
         json(&Envelope {
             api_version: "admission.k8s.io/v1",

@@ -15,6 +15,9 @@ use crate::{
 const NAMESPACE_CONTROLLER: &str = "system:serviceaccount:kube-system:namespace-controller";
 /// It fills in service account tokens, and without per-controller credentials it is every controller.
 const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
+/// It deletes a Secret whose owners have gone. Anyone who may edit the Secret can name an owner, so
+/// it is not let through.
+const GARBAGE_COLLECTOR: &str = "system:serviceaccount:kube-system:generic-garbage-collector";
 
 pub fn mutate(policy: &Policy, old: Option<&Object>, new: &Object, decision: &mut Decision) {
     let planned = policy.plan_secret(new);
@@ -54,10 +57,7 @@ pub fn check(
             (true, audit) => decision.deny(&violation.rule, !audit, &violation.problem),
             (false, false) => decision.warn(violation),
             (false, true) => {
-                decision.findings.push(Finding {
-                    rule: violation.rule,
-                    would: format!("warn: {}", violation.problem),
-                });
+                decision.audit_verdict(&violation.rule, format!("warn: {}", violation.problem));
             }
         }
     }
@@ -90,11 +90,18 @@ pub fn protect(
             )
         };
         let Some(new) = new else {
-            deny(format!(
+            let mut why = format!(
                 "the Secret {:?} is protected, and {}",
                 old.metadata.name(),
                 rule.allow.who_may("delete it")
-            ));
+            );
+            if caller.name() == GARBAGE_COLLECTOR {
+                why += &format!(
+                    "; it outlives its owner, whose foreground deletion waits for it, unless \
+                     protect.allow.users has {GARBAGE_COLLECTOR}"
+                );
+            }
+            deny(why);
             continue;
         };
         // Otherwise a label first, and the change or the deletion next, would get round the rule.

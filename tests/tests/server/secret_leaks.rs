@@ -83,6 +83,14 @@ fn a_value_is_in_no_patch_annotation_warning_denial_event_log_or_metric() {
     ] {
         assert!(ours.contains(part), "{part} is not in the audit log");
     }
+    let has_both = |line: &str| {
+        line.contains(r#"/audit":"audit: rule \"all\" would add label tier=prod"#)
+            && line.contains(r#"/audit-validate":"audit: rule \"all\" would deny this"#)
+    };
+    assert!(
+        ours.lines().any(has_both),
+        "no write has the findings of both webhooks"
+    );
     settle(&site);
     let replica = site.replica(0);
     assert_has(&replica.log(), "reviewed");

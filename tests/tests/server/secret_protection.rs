@@ -118,3 +118,36 @@ fn a_protected_secret_goes_with_its_namespace_but_not_with_an_owner() {
     admin.delete(&paths::namespace(&namespace)).succeeds();
     eventually_eq(|| admin.get(&paths::namespace(&namespace)).code, 404);
 }
+
+#[test]
+fn a_foreground_deletion_waits_for_a_protected_secret_until_the_collector_is_allowed() {
+    const COLLECTOR: &str = "system:serviceaccount:kube-system:generic-garbage-collector";
+    let site = Installation::start(Setup::policy(POLICY).with_controllers());
+    let admin = site.admin();
+    let owner = json!({"metadata": {"name": "owner"}});
+    let uid = admin
+        .create(&paths::configmaps("default"), &owner)
+        .succeeds()["metadata"]["uid"]
+        .take();
+    let mut secret = fixtures::secret("kept", &[]);
+    secret["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid, "blockOwnerDeletion": true}]);
+    admin.create(&paths::secrets("default"), &secret).succeeds();
+
+    let owner = paths::configmap("default", "owner");
+    admin
+        .delete(&format!("{owner}?propagationPolicy=Foreground"))
+        .succeeds();
+    let advice = format!(
+        "whose foreground deletion waits for it, unless protect.allow.users has {COLLECTOR}"
+    );
+    eventually("the denial says why", || {
+        site.replica(0).log().contains(&advice)
+    });
+    admin.get(&owner).succeeds();
+
+    site.set_policy(&POLICY.replace(
+        "{delete: true}",
+        &format!("{{delete: true, allow: {{users: ['{COLLECTOR}']}}}}"),
+    ));
+    eventually_eq(|| admin.get(&owner).code, 404);
+}
