@@ -3,6 +3,7 @@
 use clap::Args;
 use nodestamp_shared::edits::edit::{Others, Overwrite};
 use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::pattern::KeyPattern;
 
 use crate::cluster::Kind;
 use crate::flags::WriteArgs;
@@ -17,6 +18,9 @@ pub struct EditArgs {
     /// With --replace, remove system keys too
     #[arg(long, requires = "replace")]
     include_system: bool,
+    /// With --replace, leave the keys that match, such as 'example.com/*'; may be repeated
+    #[arg(long, value_name = "PATTERN", requires = "replace")]
+    pub keep: Vec<KeyPattern>,
     #[command(flatten)]
     pub overwrite: OverwriteArg,
     /// Print the entries of each object, after any change

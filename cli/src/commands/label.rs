@@ -46,7 +46,7 @@ pub async fn run(args: &LabelArgs, connection: &ConnectionArgs) -> Result<Exit> 
         word.contains('=') || word.ends_with('-')
     });
     let planner = LabelPlanner {
-        edit: MapEdit::parse_labels(labels)?,
+        edit: MapEdit::parse_labels(labels)?.keeping(&args.edit.keep),
         args: &args.edit,
     };
     args.edit.require_work(labels, "label", "KEY=VALUE")?;

@@ -50,7 +50,7 @@ pub async fn run(args: &TaintArgs, connection: &ConnectionArgs) -> Result<Exit> 
     let is_taint = |word: &str| word.contains(['=', ':']) || word.ends_with('-');
     let (nodes, taints) = split_words(&args.words, is_taint);
     let planner = TaintPlanner {
-        edit: TaintEdit::parse(taints)?,
+        edit: TaintEdit::parse(taints)?.keeping(&args.edit.keep),
         args: &args.edit,
     };
     let names = node_names(nodes)?;

@@ -7,6 +7,7 @@ use crate::{
     input::invalid::Invalid,
     model::{
         key,
+        pattern::KeyPattern,
         plan::{Action, Change, Field, Plan, map_changes},
         taint::{Removal, Taint},
         untyped::{annotations_of, is_core, labels_of, map_of, taints_of},
@@ -24,8 +25,9 @@ pub enum Others {
 }
 
 impl Others {
-    fn keeps(self, key: &str) -> bool {
+    fn keeps(self, key: &str, kept: &[KeyPattern]) -> bool {
         match self {
+            _ if kept.iter().any(|pattern| pattern.fits(key)) => true,
             Self::Stay => true,
             Self::Go => key::is_system(key),
             Self::GoWithSystemKeys => false,
@@ -64,6 +66,7 @@ impl Overwrite {
 pub struct TaintEdit {
     set: Vec<Taint>,
     remove: Vec<Removal>,
+    kept: Vec<KeyPattern>,
 }
 
 impl TaintEdit {
@@ -92,10 +95,19 @@ impl TaintEdit {
         Ok(edit)
     }
 
+    /// The same edit, which leaves these keys unless it names them, whatever becomes of the others.
+    #[must_use]
+    pub fn keeping(self, kept: &[KeyPattern]) -> Self {
+        Self {
+            kept: kept.to_vec(),
+            ..self
+        }
+    }
+
     pub fn plan(&self, node: &Value, others: Others) -> Plan {
         let old = taints_of(node);
         let stays = |taint: &&Taint| {
-            others.keeps(&taint.key)
+            others.keeps(&taint.key, &self.kept)
                 && !self.remove.iter().any(|removal| removal.matches(taint))
                 && !self.set.iter().any(|wanted| wanted.is(taint))
         };
@@ -111,6 +123,7 @@ impl TaintEdit {
 pub struct MapEdit {
     /// `None` removes the key.
     entries: std::collections::BTreeMap<String, Option<String>>,
+    kept: Vec<KeyPattern>,
 }
 
 impl MapEdit {
@@ -153,10 +166,19 @@ impl MapEdit {
         Ok(edit)
     }
 
+    /// The same edit, which leaves these keys unless it names them, whatever becomes of the others.
+    #[must_use]
+    pub fn keeping(self, kept: &[KeyPattern]) -> Self {
+        Self {
+            kept: kept.to_vec(),
+            ..self
+        }
+    }
+
     /// The map as this edit leaves it.
     pub fn apply(&self, old: &Map, others: Others) -> Map {
         let mut new = old.clone();
-        new.retain(|key, _| others.keeps(key));
+        new.retain(|key, _| others.keeps(key, &self.kept));
         for (key, value) in &self.entries {
             match value {
                 Some(value) => new.insert(key.clone(), value.clone()),
@@ -279,7 +301,7 @@ mod tests {
             for taint in &taints {
                 let kept = now.iter().position(|other| other.is(taint));
                 let wanted = edit.set.iter().any(|other| other.is(taint))
-                    || (others.keeps(&taint.key) && !edit.remove.iter().any(|r| r.matches(taint)));
+                    || (others.keeps(&taint.key, &[]) && !edit.remove.iter().any(|r| r.matches(taint)));
                 prop_assert_eq!(kept.is_some(), wanted);
                 if let Some(index) = kept {
                     prop_assert_eq!(&after["spec"]["taints"][index]["timeAdded"], "then");

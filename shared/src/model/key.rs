@@ -6,19 +6,43 @@ use crate::input::invalid::Invalid;
 pub(crate) const RECORD_ANNOTATION: &str = "nodestamp.io/record";
 
 const SYSTEM_DOMAINS: &[&str] = &[
+    // Kubernetes and its add-ons.
     "kubernetes.io",
     "k8s.io",
     "x-k8s.io",
-    "karpenter.sh",
     "cilium.io",
-    "amazonaws.com",
-    "k8s.aws",
-    "csi.aws.com",
-    "cloud.google.com",
-    "gke.io",
-    "azure.com",
-    "openshift.io",
+    "karpenter.sh",
     "nvidia.com",
+    "virtual-kubelet.io",
+    // Distributions.
+    "cattle.io",
+    "eksctl.io",
+    "gardener.cloud",
+    "k0sproject.io",
+    "k3s.io",
+    "kurl.sh",
+    "microk8s.io",
+    "openshift.io",
+    "rke2.io",
+    "talos.dev",
+    // Clouds, and their storage drivers.
+    "alibabacloud.com",
+    "amazonaws.com",
+    "aws-node-termination-handler",
+    "azure.com",
+    "bottlerocket.aws",
+    "cloud.google.com",
+    "csi.aws.com",
+    "csi.openstack.org",
+    "csi.vmware.com",
+    "doks.digitalocean.com",
+    "gke.io",
+    "hetzner.cloud",
+    "k8s.aws",
+    "k8s.scaleway.com",
+    "linode.com",
+    "oraclecloud.com",
+    "vke.vultr.com",
 ];
 
 const SYSTEM_NAMES: &[&str] = &[
@@ -120,7 +144,7 @@ fn is_under(domain: &str, parent: &str) -> bool {
         .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
-/// Whether the key belongs to Kubernetes or the platform, so that wildcards pass it by.
+/// Whether the key belongs to Kubernetes or the platform, so that wildcards spare it.
 pub fn is_system(key: &str) -> bool {
     match domain(key) {
         Some("app.kubernetes.io") => false,
@@ -185,6 +209,16 @@ mod tests {
             "node-role.kubernetes.io/a",
             "eks.amazonaws.com/a",
             "agentpool",
+            "doks.digitalocean.com/node-pool",
+            "rke.cattle.io/machine",
+            "svccontroller.k3s.io/enablelb",
+            "extensions.talos.dev/iscsi-tools",
+            "alpha.eksctl.io/nodegroup-name",
+            "microk8s.io/cluster",
+            "kurl.sh/cluster",
+            "virtual-kubelet.io/provider",
+            "aws-node-termination-handler/spot-itn",
+            "topology.cinder.csi.openstack.org/zone",
         ] {
             assert!(is_system(key), "{key}");
         }

@@ -93,6 +93,11 @@ impl KeyPattern {
         self.glob.matches(key) && (self.reaches_system_keys || !key::is_system(key))
     }
 
+    /// Whether the key has the pattern's form, whoever it belongs to.
+    pub fn fits(&self, key: &str) -> bool {
+        self.glob.matches(key)
+    }
+
     /// The one key that matches, if there is no wildcard.
     pub fn literal(&self) -> Option<&str> {
         self.glob.literal()

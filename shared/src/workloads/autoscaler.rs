@@ -37,11 +37,16 @@ impl Autoscaler {
 
     /// Whether a taint must be in its template too.
     pub fn must_know(self, key: &str, effect: Effect) -> bool {
-        let temporary = match self {
-            Self::Karpenter => "readiness.k8s.io/",
-            Self::ClusterAutoscaler => "startup-taint.cluster-autoscaler.kubernetes.io/",
+        let left_out_of_templates: &[&str] = match self {
+            Self::Karpenter => &["readiness.k8s.io/"],
+            Self::ClusterAutoscaler => &[
+                "startup-taint.cluster-autoscaler.kubernetes.io/",
+                "status-taint.cluster-autoscaler.kubernetes.io/",
+                "ignore-taint.cluster-autoscaler.kubernetes.io/",
+            ],
         };
-        effect != Effect::PreferNoSchedule && !key.starts_with(temporary)
+        let mut prefixes = left_out_of_templates.iter();
+        effect != Effect::PreferNoSchedule && !prefixes.any(|prefix| key.starts_with(prefix))
     }
 }
 
@@ -50,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_autoscaler_passes_by_soft_taints_and_only_its_own_startup_prefix() {
+    fn each_autoscaler_skips_soft_taints_and_only_its_own_prefixes() {
         let of = |key: &str| Autoscaler::of(&Map::from([(key.into(), "a".into())]), &Map::new());
         let karpenter = of("karpenter.sh/nodepool").unwrap();
         let other = of("eks.amazonaws.com/nodegroup").unwrap();
@@ -59,5 +64,10 @@ mod tests {
         assert!(!karpenter.must_know("dedicated", Effect::PreferNoSchedule));
         assert!(!karpenter.must_know("readiness.k8s.io/a", Effect::NoSchedule));
         assert!(other.must_know("readiness.k8s.io/a", Effect::NoSchedule));
+        for kind in ["startup", "status", "ignore"] {
+            let key = format!("{kind}-taint.cluster-autoscaler.kubernetes.io/a");
+            assert!(!other.must_know(&key, Effect::NoSchedule), "{key}");
+            assert!(karpenter.must_know(&key, Effect::NoSchedule), "{key}");
+        }
     }
 }

@@ -198,3 +198,25 @@ fn a_name_with_characters_special_to_urls_stays_a_name() {
         (&json!(name), &json!({"a": "1"}))
     );
 }
+
+#[test]
+fn replacing_spares_the_platforms_keys_and_those_to_keep() {
+    let keys = [
+        "doks.digitalocean.com/node-pool",
+        "ours.example.com/a",
+        "ours.example.com/b",
+        "stray",
+    ];
+    let taints = keys.map(|key| format!("{key}:NoSchedule"));
+    let name = node(
+        &keys.map(|key| (key, "x")),
+        &taints.each_ref().map(String::as_str),
+    );
+    for command in ["label node", "taint"] {
+        let line = format!("{command} {name} ours.example.com/b- --replace --keep *.example.com/*");
+        run(admin(), &line).succeeds();
+    }
+    let has_label = keys.map(|key| admin().label(&name, key).is_some());
+    assert_eq!(has_label, [true, true, false, false]);
+    assert_eq!(admin().taints(&name), taints[..2]);
+}
