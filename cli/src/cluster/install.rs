@@ -60,6 +60,11 @@ pub fn default_exclusions(namespace: &str) -> Vec<String> {
 impl<'a> Install<'a> {
     /// The context's namespace plays no part: it is where its user works, not where the server runs.
     pub async fn find(cluster: &'a Cluster, connection: &ConnectionArgs) -> Result<Self> {
+        Self::locate(cluster, connection.namespace.as_deref()).await
+    }
+
+    /// `given` is the server's namespace, if the user named it.
+    pub async fn locate(cluster: &'a Cluster, given: Option<&str>) -> Result<Self> {
         let target = Target::new(Kind::of("ValidatingWebhookConfiguration"), "", NAME);
         let validating = match cluster.get(&target).await {
             Err(error) if error.code() == Some(403) => Value::Null,
@@ -67,7 +72,6 @@ impl<'a> Install<'a> {
         };
         let selector = &webhook(&validating, "policy.nodestamp.io")["namespaceSelector"];
         let installed = selector["matchLabels"]["kubernetes.io/metadata.name"].as_str();
-        let given = connection.namespace.as_deref();
         // Looking in the wrong place would find no server, and so lift every safeguard.
         if let Some((installed, given)) = installed.zip(given).filter(|(a, b)| a != b) {
             let problem = format!("nodestamp is installed in {installed}, not in {given}");

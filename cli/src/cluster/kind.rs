@@ -73,6 +73,13 @@ const BUILT_IN: &[Row] = &[
     ("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", "", false),
 ];
 
+const OTHER_BUILT_IN_GROUPS: [&str; 4] = [
+    "events.k8s.io",
+    "internal.apiserver.k8s.io",
+    "resource.k8s.io",
+    "storagemigration.k8s.io",
+];
+
 impl Kind {
     /// The built-in kind that `text` names, if there is one.
     pub fn built_in(text: &str) -> Option<Self> {
@@ -113,6 +120,15 @@ impl Kind {
                 || qualifier.split_once('.').unwrap_or((qualifier, ""))
                     == (&self.version, &self.group)
         })
+    }
+
+    /// Whether Kubernetes itself does not serve this API group.
+    pub(crate) fn is_custom_group(group: &str) -> bool {
+        let is_listed = |row: &Row| row.0.split_once('/').is_some_and(|(own, _)| own == group);
+        !(group.is_empty()
+            || BUILT_IN.iter().any(is_listed)
+            || group.ends_with("metrics.k8s.io")
+            || OTHER_BUILT_IN_GROUPS.contains(&group))
     }
 
     pub fn is_secret(&self) -> bool {

@@ -7,13 +7,13 @@ mod error;
 mod http;
 pub(crate) mod install;
 mod kind;
+mod list;
 mod watch;
 
 use ::http::Method;
 use anyhow::Result;
 use json_patch::Patch;
 use nodestamp_shared::secrets::redact::Scrubber;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::address::Url;
@@ -24,8 +24,6 @@ pub use self::http::jitter;
 pub(crate) use self::http::retry_delay;
 use self::http::{Http, Request};
 pub use self::kind::Kind;
-
-const PAGE_SIZE: &str = "500";
 
 /// A connection to one cluster.
 pub struct Cluster {
@@ -67,54 +65,6 @@ impl Cluster {
         match self.http.json(&Request::get(target.url())).await {
             Err(error) if error.code() == Some(404) => Ok(None),
             other => other.map(Some),
-        }
-    }
-
-    /// Every matching object, without its `managedFields`.
-    pub async fn list(&self, kind: &Kind, filter: Filter<'_>) -> Result<Vec<Value>, ApiError> {
-        let mut objects = Vec::new();
-        self.for_each(kind, filter, |mut object| {
-            drop_managed_fields(&mut object);
-            objects.push(object);
-        })
-        .await?;
-        Ok(objects)
-    }
-
-    /// Visits every matching object, holding one page at a time. Returns the list's resourceVersion.
-    pub async fn for_each(
-        &self,
-        kind: &Kind,
-        filter: Filter<'_>,
-        mut visit: impl FnMut(Value),
-    ) -> Result<String, ApiError> {
-        #[derive(Deserialize)]
-        struct Page {
-            metadata: Value,
-            items: Option<Vec<Box<serde_json::value::RawValue>>>,
-        }
-
-        let mut next: Option<String> = None;
-        loop {
-            let url = filter.url(kind).query("limit", PAGE_SIZE);
-            let request = Request::get(url.query("continue", next.as_deref()));
-            let page: Page = self.http.json(&request).await?;
-            for item in page.items.unwrap_or_default() {
-                let Ok(Value::Object(mut object)) = serde_json::from_str(item.get()) else {
-                    return Err(self.http.broken("a list item is not an object"));
-                };
-                // Lists of built-in kinds leave these out of their items.
-                object.entry("kind").or_insert(kind.name.as_str().into());
-                object
-                    .entry("apiVersion")
-                    .or_insert(kind.api_version().into());
-                visit(object.into());
-            }
-            let field = |name| page.metadata[name].as_str().unwrap_or_default().to_owned();
-            match field("continue") {
-                token if token.is_empty() => return Ok(field("resourceVersion")),
-                token => next = Some(token),
-            }
         }
     }
 

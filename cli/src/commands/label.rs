@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::cluster::ConnectionArgs;
 use crate::commands::edit::{EditArgs, require_type};
 use crate::console::exit::Exit;
+use crate::pipeline::preview::{Consent, Guard, PreviewArgs, YesArg};
 use crate::pipeline::select::{SelectArgs, Selection, split_words};
 use crate::report::{Listing, Report};
 use crate::{
@@ -19,7 +20,7 @@ use crate::{
 /// Set or remove labels on objects of any kind
 ///
 /// KEY=VALUE sets a label and KEY- removes one. TYPE is a kind, a plural, a short name or
-/// NAME.VERSION.GROUP.
+/// NAME.VERSION.GROUP. What a change to nodes does to workloads is shown before any write.
 #[derive(Args)]
 #[command(
     override_usage = "nodestamp label (TYPE NAME... | TYPE/NAME... | TYPE -l SELECTOR | TYPE --all) [LABEL]... [OPTIONS]",
@@ -38,6 +39,10 @@ pub struct LabelArgs {
     #[command(flatten)]
     edit: EditArgs,
     #[command(flatten)]
+    yes: YesArg,
+    #[command(flatten)]
+    preview: PreviewArgs,
+    #[command(flatten)]
     pub write: WriteArgs,
 }
 
@@ -53,9 +58,12 @@ pub async fn run(args: &LabelArgs, connection: &ConnectionArgs) -> Result<Exit> 
     require_type("label", objects, &args.select)?;
     let mut selection = Selection::parse(objects, &args.select)?;
     args.edit.adjust(&mut selection, labels, &args.write);
+    let consent = Consent::new(&(&args.yes).into(), &args.preview, Guard::OwnTaints)?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
-    let report = pipeline.run(&selection, &planner, None, Report::new(&args.write));
-    Ok(report.await?.finish())
+    let jobs = pipeline.plan(&selection, &planner).await?;
+    let mut report = Report::new(&args.write);
+    pipeline.write_with(&consent, jobs, &mut report).await;
+    Ok(report.finish())
 }
 
 struct LabelPlanner<'a> {

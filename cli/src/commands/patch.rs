@@ -20,7 +20,7 @@ use crate::cluster::{ConnectionArgs, Target, version_of};
 use crate::commands::edit::require_type;
 use crate::console::exit::Exit;
 use crate::console::{input, terminal};
-use crate::pipeline::evictions::EvictionArgs;
+use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
 use crate::pipeline::wait::{self, WaitArgs};
 use crate::report::Report;
 use crate::{
@@ -74,6 +74,8 @@ pub struct PatchArgs {
     wait: WaitArgs,
     #[command(flatten)]
     evictions: EvictionArgs,
+    #[command(flatten)]
+    preview: PreviewArgs,
     #[command(flatten)]
     pub write: WriteArgs,
 }
@@ -146,13 +148,13 @@ pub async fn run(args: &PatchArgs, connection: &ConnectionArgs) -> Result<Exit> 
     };
     let planner = PatchPlanner { patch };
     let waits = args.wait.is_wanted() && !args.write.is_dry_run();
+    let consent = Consent::new(&args.evictions, &args.preview, Guard::OwnTaints)?;
 
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let mut report = Report::new(&args.write);
     report.keep_objects = waits;
-    let mut report = pipeline
-        .run(&selection, &planner, Some(&args.evictions), report)
-        .await?;
+    let jobs = pipeline.plan(&selection, &planner).await?;
+    pipeline.write_with(&consent, jobs, &mut report).await;
     if waits {
         wait::for_items(&pipeline, &args.wait, &mut report).await;
     }

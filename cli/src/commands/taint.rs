@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::cluster::{ConnectionArgs, Kind};
 use crate::commands::edit::EditArgs;
 use crate::console::exit::Exit;
-use crate::pipeline::evictions::EvictionArgs;
+use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
 use crate::pipeline::select::{SelectArgs, Selection, split_words};
 use crate::report::{Listing, Report};
 use crate::{
@@ -20,7 +20,8 @@ use crate::{
 /// Set or remove taints on nodes
 ///
 /// KEY[=VALUE]:EFFECT sets a taint, KEY:EFFECT- removes one, and KEY- removes the key under every
-/// effect. The pods that a NoExecute taint evicts are shown, and need consent, before any write.
+/// effect. What the change does to workloads is shown before any write, and the pods that a
+/// NoExecute taint evicts need consent.
 #[derive(Args)]
 #[command(
     override_usage = "nodestamp taint [node] (NAME... | node/NAME... | -l SELECTOR | --all) [TAINT]... [OPTIONS]",
@@ -29,6 +30,7 @@ use crate::{
   nodestamp taint gpu-1 dedicated=gpu:NoSchedule
   nodestamp taint -l pool=gpu dedicated=gpu:NoSchedule legacy-
   nodestamp taint gpu-1 maintenance:NoExecute --dry-run
+  nodestamp taint -l pool=db reserved:NoSchedule --fail-on stranded,closed
   nodestamp taint --all --list"
 )]
 pub struct TaintArgs {
@@ -41,6 +43,8 @@ pub struct TaintArgs {
     edit: EditArgs,
     #[command(flatten)]
     evictions: EvictionArgs,
+    #[command(flatten)]
+    preview: PreviewArgs,
     #[command(flatten)]
     pub write: WriteArgs,
 }
@@ -58,10 +62,12 @@ pub async fn run(args: &TaintArgs, connection: &ConnectionArgs) -> Result<Exit> 
         .require_work(taints, "taint", "KEY[=VALUE]:EFFECT")?;
     let mut selection = Selection::of_type("node", &names, &args.select)?;
     args.edit.adjust(&mut selection, taints, &args.write);
+    let consent = Consent::new(&args.evictions, &args.preview, Guard::OwnTaints)?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
-    let report = Report::new(&args.write);
-    let report = pipeline.run(&selection, &planner, Some(&args.evictions), report);
-    Ok(report.await?.finish())
+    let jobs = pipeline.plan(&selection, &planner).await?;
+    let mut report = Report::new(&args.write);
+    pipeline.write_with(&consent, jobs, &mut report).await;
+    Ok(report.finish())
 }
 
 /// The names in `[node] NAME...` or `node/NAME...`.

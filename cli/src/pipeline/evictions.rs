@@ -1,47 +1,23 @@
-//! Showing which pods a change evicts, and getting consent before any write.
+//! The first release's preview, of evictions alone, for programs that use it. The commands use
+//! `preview`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
+use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::workloads::eviction::{self, Eviction};
-use nodestamp_shared::{input::invalid::Invalid, model::taint::Taint};
 use serde_json::Value;
 
+pub use super::preview::EvictionArgs;
+use super::preview::{Consent, MAX_LISTS};
+use super::{Job, Pipeline};
 use crate::cluster::{ApiError, Cluster, Filter, Kind};
 use crate::console::terminal;
-use crate::{
-    flags::WriteArgs,
-    pipeline::{Job, Pipeline},
-};
-
-/// For more nodes than this, one list of all pods costs less than a list for each.
-const MAX_LISTS_BY_NODE: usize = 32;
-
-#[derive(Args)]
-pub struct EvictionArgs {
-    /// Go ahead without asking, whichever pods are evicted
-    #[arg(short, long)]
-    pub yes: bool,
-    /// Go ahead without asking if at most N pods are evicted, and refuse otherwise
-    #[arg(long, value_name = "N")]
-    pub max_evictions: Option<usize>,
-}
+use crate::flags::WriteArgs;
 
 /// Fills in each job's `evictions`. It sends nothing unless a job has a `NoExecute` taint to add.
 pub async fn preview(pipeline: &Pipeline<'_>, jobs: &mut [Job<'_>]) -> Result<(), ApiError> {
-    let taints: BTreeMap<String, Vec<Taint>> = jobs
-        .iter()
-        .filter_map(|job| Some((job.target.name.clone(), job.pending()?.evicting_taints())))
-        .filter(|(_, taints)| !taints.is_empty())
-        .collect();
-    let nodes = taints.keys().map(String::as_str).collect();
-    let judge = |node: &str, pod: &Value| Eviction::by_taints(pod, &taints[node]);
-    let mut by_node = find(&pipeline.cluster, &nodes, pipeline.concurrency(), judge).await?;
-    for job in jobs.iter_mut().filter(|job| job.target.kind.is_node()) {
-        job.evictions = by_node.remove(&job.target.name).unwrap_or_default();
-    }
-    Ok(())
+    Consent::count_evictions(&pipeline.cluster, jobs).await
 }
 
 /// The evictions that `judge` finds among the pods of `nodes`, by node, with the budgets they break.
@@ -52,7 +28,7 @@ pub async fn find(
     judge: impl Fn(&str, &Value) -> Option<Eviction>,
 ) -> Result<BTreeMap<String, Vec<Eviction>>, ApiError> {
     let lists: Vec<String> = match nodes.len() {
-        ..=MAX_LISTS_BY_NODE => nodes
+        ..=MAX_LISTS => nodes
             .iter()
             .map(|node| format!("spec.nodeName={node}"))
             .collect(),
@@ -106,38 +82,6 @@ pub async fn confirm(
     args: &EvictionArgs,
     write: &WriteArgs,
 ) -> Result<(), Invalid> {
-    let count: usize = jobs.iter().map(|job| job.evictions.len()).sum();
-    let effect = match (&preview, count) {
-        (Ok(()), 0) => None,
-        (Ok(()), _) => Some(format!("evicts {}", terminal::count(count, "pod"))),
-        (Err(error), _) => {
-            terminal::warn(format_args!("cannot list pods: {error}"));
-            Some("may evict pods that could not be listed".into())
-        }
-    };
-    let effects: Vec<String> = besides.into_iter().chain(effect).collect();
-    if effects.is_empty() {
-        return Ok(());
-    }
-    let effect = format!("this {}", effects.join(", and "));
-    if !write.is_dry_run() {
-        for job in jobs.iter().filter(|job| !job.evictions.is_empty()) {
-            terminal::note(format_args!("{} evicts:", job.title()));
-            for eviction in &job.evictions {
-                terminal::note(format_args!("  {eviction}"));
-            }
-        }
-    }
-    let refusal = Invalid::new(format!("refused: {effect}; nothing was changed"));
-    match args.max_evictions {
-        Some(max) if preview.is_ok() && count <= max => Ok(()),
-        Some(max) => Err(refusal.hint(format!("--max-evictions is {max}"))),
-        None if args.yes || write.is_dry_run() => Ok(()),
-        None if !terminal::can_ask() => Err(refusal.hint(match preview {
-            Ok(()) => format!("pass --yes, or --max-evictions {count}"),
-            Err(_) => "pass --yes".into(),
-        })),
-        None if terminal::ask(&format!("{effect}; go ahead?")).await => Ok(()),
-        None => Err(refusal),
-    }
+    let consent = Consent::to_evictions(args);
+    (consent.confirm_evictions(jobs, preview, besides, write)).await
 }

@@ -1,97 +1,30 @@
-//! The one loop that all commands share: select, read, plan, write, report.
+//! The one loop that all commands share: select, read, plan, preview, write, report.
 
 mod attempt;
 pub mod evictions;
 mod fate;
+mod job;
 mod planner;
+pub(crate) mod preview;
 mod recreate;
+pub(crate) mod references;
 pub mod select;
 pub(crate) mod wait;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::Result;
 use futures::{StreamExt, stream};
-use nodestamp_shared::{input::invalid::Invalid, workloads::eviction::Eviction};
-use serde_json::Value;
+use nodestamp_shared::input::invalid::Invalid;
 
+pub use self::job::{Job, not_found};
 pub use self::planner::{Doubt, Planner, Review, Step, Write};
-use crate::cluster::{Cluster, ConnectionArgs, Target};
+use self::preview::{Consent, EvictionArgs};
+use self::select::{Found, Selection};
+use crate::cluster::{Cluster, ConnectionArgs};
 use crate::console::{interrupt, terminal};
 pub use crate::flags::{DryRun, WriteArgs};
-use crate::pipeline::evictions::EvictionArgs;
-use crate::pipeline::select::{Found, Selection};
-use crate::report::{Item, Report, Status};
-
-/// One object between planning and writing.
-pub struct Job<'a> {
-    pub target: Target,
-    /// `None` if it does not exist.
-    pub object: Option<Value>,
-    pub step: Result<Step, Invalid>,
-    /// The pods that the step evicts, once previewed.
-    pub evictions: Vec<Eviction>,
-    /// Paced jobs are written last, one at a time, with this long between two.
-    pub pace: Option<Duration>,
-    selection: &'a Selection,
-    planner: &'a dyn Planner,
-}
-
-impl Job<'_> {
-    /// The step, if there is something to write.
-    pub fn pending(&self) -> Option<&Step> {
-        self.step.as_ref().ok().filter(|step| !step.is_empty())
-    }
-
-    pub fn title(&self) -> String {
-        self.selection.title(&self.target)
-    }
-
-    fn plan(&self, object: Option<&Value>) -> Result<Step, Invalid> {
-        self.planner.check(&self.target)?;
-        match object {
-            Some(object) if self.selection.still_matches(&self.target, object) => {
-                self.planner.plan(object)
-            }
-            Some(_) => Ok(Step::default()),
-            None => match self.planner.plan_absent(&self.target) {
-                Some(step) => step,
-                None if self.selection.tolerates_absence() => Ok(Step::default()),
-                None => Err(not_found(&self.target)),
-            },
-        }
-    }
-
-    /// The report's entry for a job that writes nothing.
-    fn into_item(self, status: Status) -> Item {
-        let mut item = Item::new(self.title(), self.target, status);
-        item.evictions = self.evictions;
-        item.listing = self
-            .object
-            .as_ref()
-            .and_then(|object| self.planner.listing(object));
-        item.object = self.object;
-        item.error = self.step.err();
-        item
-    }
-}
-
-pub fn not_found(target: &Target) -> Invalid {
-    let place = target
-        .namespace
-        .as_ref()
-        .map(|name| format!(" in the namespace {name}"));
-    let part = target
-        .subresource
-        .as_ref()
-        .map(|name| format!(", or has no subresource {name}"));
-    Invalid::new(format!(
-        "not found{}{}",
-        place.unwrap_or_default(),
-        part.unwrap_or_default()
-    ))
-}
+use crate::report::{Report, Status};
 
 pub struct Pipeline<'a> {
     pub cluster: Cluster,
@@ -110,7 +43,8 @@ impl<'a> Pipeline<'a> {
         self.args.concurrency.into()
     }
 
-    /// All the steps below in order. Without `evictions`, the plans must add no `NoExecute` taint.
+    /// All the steps below in order, with a preview of evictions alone. Without `evictions`, the
+    /// plans must add no `NoExecute` taint.
     pub async fn run(
         &self,
         selection: &Selection,
@@ -118,19 +52,25 @@ impl<'a> Pipeline<'a> {
         evictions: Option<&EvictionArgs>,
         mut report: Report,
     ) -> Result<Report> {
-        let mut jobs = self.plan(selection, planner).await?;
-        let consent = match evictions {
-            Some(args) => {
-                let preview = evictions::preview(self, &mut jobs).await;
-                evictions::confirm(&jobs, preview, None, args, self.args).await
-            }
-            None => Ok(()),
-        };
-        match consent {
-            Ok(()) => self.write(jobs, &mut report).await,
-            Err(refusal) => Self::refuse(jobs, refusal, &mut report),
+        let jobs = self.plan(selection, planner).await?;
+        match evictions.map(Consent::to_evictions) {
+            Some(consent) => self.write_with(&consent, jobs, &mut report).await,
+            None => self.write(jobs, &mut report).await,
         }
         Ok(report)
+    }
+
+    /// Previews the jobs, and carries them out if there is consent to that.
+    pub(crate) async fn write_with(
+        &self,
+        consent: &Consent,
+        mut jobs: Vec<Job<'_>>,
+        report: &mut Report,
+    ) {
+        match (consent.obtain(&self.cluster, &mut jobs, None, self.args, report)).await {
+            Ok(()) => self.write(jobs, report).await,
+            Err(refusal) => Self::refuse(jobs, refusal, report),
+        }
     }
 
     /// Reads the selected objects and plans each. Nothing is written.

@@ -55,7 +55,7 @@ pub enum Keep {
     Everything,
     #[default]
     NoManagedFields,
-    /// Nor its `status`.
+    /// Nor its `status`, but for a node's conditions, which a preview reads.
     NoStatus,
 }
 
@@ -228,8 +228,10 @@ impl Selection {
         if self.keep != Keep::Everything {
             drop_managed_fields(&mut object);
         }
-        if let (Keep::NoStatus, Value::Object(fields)) = (self.keep, &mut object) {
-            fields.remove("status");
+        let is_node = untyped::is_core(&object, "Node");
+        if let (Keep::NoStatus, Some(Value::Object(status))) = (self.keep, object.get_mut("status"))
+        {
+            status.retain(|field, _| is_node && field == "conditions");
         }
         object
     }

@@ -1,12 +1,14 @@
 //! What a command did to each object, in the format asked for, and the exit code that follows.
 
 mod document;
+mod findings;
 mod item;
 
 use nodestamp_shared::{input::invalid::Invalid, secrets::redact};
 use serde::Serialize;
 
 pub use self::document::{OutputArg, print_json, print_json_line, print_yaml};
+pub(crate) use self::findings::Findings;
 pub use self::item::{Item, Listing, Status};
 use crate::console::exit::Exit;
 use crate::console::{interrupt, terminal};
@@ -19,6 +21,9 @@ struct Document<'a> {
     changed: bool,
     dry_run: bool,
     items: &'a [Item],
+    /// Only where nodes were selected.
+    #[serde(flatten)]
+    findings: Option<&'a Findings>,
     /// A failure that is not one object's.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
@@ -36,6 +41,7 @@ pub struct Report {
     pub items: Vec<Item>,
     /// How many of the items' errors are waits that ran out.
     pub timeouts: usize,
+    findings: Option<Findings>,
     error: Option<Invalid>,
 }
 
@@ -56,6 +62,7 @@ impl Report {
             keep_objects: false,
             items: Vec::new(),
             timeouts: 0,
+            findings: None,
             error: None,
         }
     }
@@ -96,6 +103,10 @@ impl Report {
         self.items.push(item);
     }
 
+    pub(crate) fn set_findings(&mut self, findings: Findings) {
+        self.findings = Some(findings);
+    }
+
     /// Records a failure of the command as a whole.
     pub fn fail(&mut self, problem: Invalid) {
         terminal::error(&problem);
@@ -117,6 +128,7 @@ impl Report {
             changed: self.changed(),
             dry_run: self.dry_run != DryRun::None,
             items: &self.items,
+            findings: self.findings.as_ref(),
             error: self.error.as_ref().map(Invalid::to_string),
         };
         match self.format {

@@ -84,6 +84,14 @@ impl Requirement {
         &self.test
     }
 
+    /// Whether it names this value, or no value at all.
+    pub fn concerns(&self, value: &str) -> bool {
+        match &self.test {
+            Test::In(values) | Test::NotIn(values) => values.iter().any(|named| named == value),
+            _ => true,
+        }
+    }
+
     /// Whether it holds for a label with this value, or for none.
     pub fn holds(&self, value: Option<&str>) -> bool {
         self.test.holds(value)

@@ -34,6 +34,7 @@ impl Resource {
     pub const DAEMON_SETS: Self = Self::v1("apps", "daemonsets", "DaemonSet");
     pub const VOLUMES: Self = Self::v1("", "persistentvolumes", "PersistentVolume");
     pub const BUDGETS: Self = Self::v1("policy", "poddisruptionbudgets", "PodDisruptionBudget");
+    pub const RUNTIME_CLASSES: Self = Self::v1("node.k8s.io", "runtimeclasses", "RuntimeClass");
 
     /// What it takes to judge the pods that exist. The server lists these.
     pub const RUNNING: [Self; 4] = [Self::PODS, Self::DAEMON_SETS, Self::VOLUMES, Self::BUDGETS];
@@ -43,7 +44,7 @@ impl Resource {
         Self::v1("apps", "deployments", "Deployment"),
         Self::v1("apps", "statefulsets", "StatefulSet"),
         Self::v1("batch", "cronjobs", "CronJob"),
-        Self::v1("node.k8s.io", "runtimeclasses", "RuntimeClass"),
+        Self::RUNTIME_CLASSES,
     ];
 
     const fn v1(group: &'static str, plural: &'static str, kind: &'static str) -> Self {
@@ -191,10 +192,31 @@ impl Workloads {
         self.budgets.iter().filter(|budget| budget.covers(pod))
     }
 
+    /// Whether some pod or template has a claim, so that volumes have a say.
+    pub fn needs_volumes(&self) -> bool {
+        let claims = |it: &Template| !(it.claims.is_empty() && it.claim_templates.is_empty());
+        self.pods().any(|pod| !pod.claims.is_empty()) || self.templates.values().any(claims)
+    }
+
+    /// Whether some template names a RuntimeClass. A pod has had its class applied.
+    pub fn needs_runtime_classes(&self) -> bool {
+        (self.templates.values()).any(|template| template.runtime_class.is_some())
+    }
+
+    /// The labels by which workloads, other than DaemonSets' templates, and volumes choose nodes.
+    pub fn label_keys(&self) -> HashSet<&str> {
+        let of_volumes = self.reaches.iter().flat_map(|reach| reach.expressions());
+        let of_pods = self.distinct_placements().flat_map(Placement::label_keys);
+        (of_volumes.map(|part| part.key.as_str()).chain(of_pods)).collect()
+    }
+
     pub(super) fn has_other_schedulers(&self) -> bool {
+        (self.distinct_placements()).any(|placement| placement.scheduler.is_some())
+    }
+
+    fn distinct_placements(&self) -> impl Iterator<Item = &Placement> {
         let templates = self.templates.values().map(|template| &template.placement);
-        let mut placements = self.placements.iter().map(Arc::as_ref).chain(templates);
-        placements.any(|placement| placement.scheduler.is_some())
+        self.placements.iter().map(Arc::as_ref).chain(templates)
     }
 
     /// Where the bound volumes of these claims can be reached.

@@ -58,6 +58,11 @@ impl Workloads {
         self.without_a_place(before, after, false)
     }
 
+    /// Whether anything is closed, stranded or unjudged, which one more node could change.
+    pub fn leaves_something_without_a_node(&self, before: &[Site], after: &[Site]) -> bool {
+        closed(before, after).is_some() || !self.strandings(before, after, true).is_empty()
+    }
+
     /// The workloads that would be called stranded if they used the default scheduler, each with
     /// the one that it uses.
     pub fn unjudged(&self, before: &[Site], after: &[Site]) -> Vec<(Owner, String)> {

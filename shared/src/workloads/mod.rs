@@ -24,6 +24,7 @@ mod judgement;
 mod labels;
 mod placement;
 mod pod;
+mod references;
 mod site;
 mod stranding;
 mod template;
@@ -39,6 +40,7 @@ pub use self::{
     labels::Labels,
     placement::{Misfit, Placement},
     pod::{Owner, Pod},
+    references::{NodeKey, Reference, vanishing_labels},
     site::{DRAINING_TAINT, Site, leaves_load_balancers},
     template::{RuntimeClass, Template},
     volume::Volume,

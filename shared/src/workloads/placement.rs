@@ -114,6 +114,12 @@ impl Placement {
             && (self.affinity.iter()).all(|affinity| affinity.holds(Some(name), labels))
     }
 
+    pub(super) fn label_keys(&self) -> impl Iterator<Item = &str> {
+        let affinity = self.affinity.iter().flat_map(NodeAffinity::expressions);
+        let selected = self.node_selector.iter().chain(affinity);
+        (selected.map(|part| &part.key).chain(&self.topology_keys)).map(String::as_str)
+    }
+
     pub fn tolerates(&self, taint: &Taint) -> bool {
         (self.tolerations.iter()).any(|toleration| toleration.tolerates(taint))
     }

@@ -54,7 +54,11 @@ fn the_json_report_keeps_its_shape() {
         }
         report
     };
-    let actual = Value::from_iter(reports.iter().map(steady));
+    let mut actual = Value::from_iter(reports.iter().map(steady));
+    // A report on nodes has gained these since.
+    for field in ["consequences", "consequencesKnown"] {
+        actual[0].as_object_mut().unwrap().remove(field).unwrap();
+    }
     let expected: Value =
         serde_json::from_str(include_str!("../../fixtures/v1/cli-reports.json")).unwrap();
     assert!(actual == expected, "{actual:#}");

@@ -147,10 +147,10 @@ fn a_dry_run_is_marked_shows_the_change_and_stores_nothing() {
 }
 
 #[test]
-fn one_node_costs_a_read_and_a_write_and_a_repeat_only_the_read() {
+fn without_a_preview_one_node_costs_a_read_and_a_write_and_a_repeat_only_the_read() {
     let name = node(&[], &[]);
     let proxy = watched();
-    let line = format!("taint {name} a:NoSchedule --exit-code");
+    let line = format!("taint {name} a:NoSchedule --exit-code --preview=false");
     run(proxy.api(), &line).exits(3);
     run(proxy.api(), &line).succeeds().stdout_has("unchanged");
     let methods: Vec<_> = proxy
@@ -162,12 +162,15 @@ fn one_node_costs_a_read_and_a_write_and_a_repeat_only_the_read() {
 }
 
 #[test]
-fn a_selector_costs_one_list_and_a_write_for_each_node() {
+fn without_a_preview_a_selector_costs_one_list_and_a_write_for_each_node() {
     let (nodes, selector) = pool(3);
     let proxy = watched();
-    run(proxy.api(), &format!("taint -l {selector} a:NoSchedule"))
-        .succeeds()
-        .stdout_has("3 changed, 0 unchanged");
+    run(
+        proxy.api(),
+        &format!("taint -l {selector} a:NoSchedule --preview=false"),
+    )
+    .succeeds()
+    .stdout_has("3 changed, 0 unchanged");
     assert_eq!((proxy.requests().len(), proxy.writes().len()), (4, 3));
     assert!(
         nodes

@@ -15,7 +15,7 @@ use crate::cluster::ConnectionArgs;
 use crate::cluster::install::{Install, Probe, Stored};
 use crate::console::exit::{Exit, Refused};
 use crate::console::terminal;
-use crate::pipeline::evictions::{self, EvictionArgs};
+use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
 use crate::pipeline::select::Selection;
 use crate::report::Report;
 use crate::{
@@ -41,11 +41,14 @@ pub struct ReleaseArgs {
     #[command(flatten)]
     evictions: EvictionArgs,
     #[command(flatten)]
+    preview: PreviewArgs,
+    #[command(flatten)]
     pub write: WriteArgs,
 }
 
 pub async fn run(args: &ReleaseArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let given = args.file.as_deref().map(super::read_policy).transpose()?;
+    let consent = Consent::new(&args.evictions, &args.preview, Guard::AllDeletions)?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let install = Install::find(&pipeline.cluster, connection).await?;
     let stored = install.stored().await?;
@@ -80,14 +83,10 @@ pub async fn run(args: &ReleaseArgs, connection: &ConnectionArgs) -> Result<Exit
     if nodes.is_empty() {
         terminal::note("no nodes found");
     }
-    let mut jobs = Pipeline::plan_found(nodes, &selection, &planner);
-    let preview = sync::preview(source, &mut jobs).await;
+    let jobs = Pipeline::plan_found(nodes, &selection, &planner);
     let mut report = Report::new(&args.write);
     report.hide_unchanged = jobs.len() > 1;
-    match evictions::confirm(&jobs, preview, None, &args.evictions, &args.write).await {
-        Ok(()) => pipeline.write(jobs, &mut report).await,
-        Err(refusal) => Pipeline::refuse(jobs, refusal, &mut report),
-    }
+    pipeline.write_with(&consent, jobs, &mut report).await;
     Ok(report.finish())
 }
 

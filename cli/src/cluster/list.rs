@@ -1,0 +1,145 @@
+//! Listing, a page at a time.
+
+use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use super::address::Url;
+use super::http::Request;
+use super::{ApiError, Cluster, Filter, Kind, drop_managed_fields};
+
+const PAGE_SIZE: usize = 500;
+
+#[derive(Deserialize)]
+struct Page {
+    metadata: ListMetadata,
+    items: Option<Vec<Box<RawValue>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct ListMetadata {
+    resource_version: String,
+    #[serde(rename = "continue")]
+    next: String,
+    remaining_item_count: Option<usize>,
+}
+
+impl ListMetadata {
+    /// How many objects come after this page, if the server says. With a selector it does not.
+    pub fn remaining(&self) -> Option<usize> {
+        match self.next.is_empty() {
+            true => Some(0),
+            false => self.remaining_item_count,
+        }
+    }
+}
+
+impl Cluster {
+    /// Every matching object, without its `managedFields`.
+    pub async fn list(&self, kind: &Kind, filter: Filter<'_>) -> Result<Vec<Value>, ApiError> {
+        let mut objects = Vec::new();
+        self.for_each(kind, filter, |mut object| {
+            drop_managed_fields(&mut object);
+            objects.push(object);
+        })
+        .await?;
+        Ok(objects)
+    }
+
+    /// Visits every matching object, holding one page at a time. Returns the list's resourceVersion.
+    pub async fn for_each(
+        &self,
+        kind: &Kind,
+        filter: Filter<'_>,
+        mut visit: impl FnMut(Value),
+    ) -> Result<String, ApiError> {
+        let visit = |item: &RawValue| {
+            let mut object: serde_json::Map<_, _> = serde_json::from_str(item.get())?;
+            // Lists of built-in kinds leave these out of their items.
+            object.entry("kind").or_insert(kind.name.as_str().into());
+            object
+                .entry("apiVersion")
+                .or_insert(kind.api_version().into());
+            visit(object.into());
+            Ok(())
+        };
+        self.for_each_raw(kind, filter, visit).await
+    }
+
+    /// The same, for a visitor that parses only what it needs.
+    pub(crate) async fn for_each_raw(
+        &self,
+        kind: &Kind,
+        filter: Filter<'_>,
+        mut visit: impl FnMut(&RawValue) -> serde_json::Result<()>,
+    ) -> Result<String, ApiError> {
+        let mut url = filter.url(kind);
+        loop {
+            let page = self.page(url, PAGE_SIZE, &mut visit).await?;
+            if page.next.is_empty() {
+                return Ok(page.resource_version);
+            }
+            url = filter.url(kind).query("continue", page.next.as_str());
+        }
+    }
+
+    /// Visits the first `limit` matching objects.
+    pub(crate) async fn sample(
+        &self,
+        kind: &Kind,
+        filter: Filter<'_>,
+        limit: usize,
+        visit: impl FnMut(&RawValue) -> serde_json::Result<()>,
+    ) -> Result<ListMetadata, ApiError> {
+        self.page(filter.url(kind), limit, visit).await
+    }
+
+    async fn page(
+        &self,
+        url: Url,
+        limit: usize,
+        mut visit: impl FnMut(&RawValue) -> serde_json::Result<()>,
+    ) -> Result<ListMetadata, ApiError> {
+        let request = Request::get(url.query("limit", limit.to_string().as_str()));
+        let page: Page = self.http.json(&request).await?;
+        for item in page.items.unwrap_or_default() {
+            // serde's message could quote the item.
+            visit(&item).map_err(|_| self.http.broken("a list item is not of its kind"))?;
+        }
+        Ok(page.metadata)
+    }
+
+    /// The custom resources that can be listed, each at its preferred version.
+    pub(crate) async fn custom_kinds(&self) -> Result<Vec<Kind>, ApiError> {
+        let request = Request {
+            accept: ACCEPT_AGGREGATED_DISCOVERY_V2,
+            ..Request::get(Url("/apis".into()))
+        };
+        let groups: APIGroupDiscoveryList = self.http.json(&request).await?;
+        let mut kinds: Vec<Kind> = Vec::new();
+        for group in groups.items {
+            let name = group.metadata.and_then(|m| m.name).unwrap_or_default();
+            for version in group.versions {
+                for resource in version.resources {
+                    let kind = Kind {
+                        group: name.clone(),
+                        version: version.version.clone().unwrap_or_default(),
+                        name: (resource.response_kind.and_then(|k| k.kind)).unwrap_or_default(),
+                        plural: resource.resource.unwrap_or_default(),
+                        namespaced: resource.scope.as_deref() == Some("Namespaced"),
+                        separate_status: false,
+                    };
+                    let same = |other: &Kind| other.group == kind.group && other.name == kind.name;
+                    if Kind::is_custom_group(&kind.group)
+                        && resource.verbs.iter().any(|verb| verb == "list")
+                        && !kinds.iter().any(same)
+                    {
+                        kinds.push(kind);
+                    }
+                }
+            }
+        }
+        Ok(kinds)
+    }
+}

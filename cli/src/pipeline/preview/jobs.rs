@@ -1,0 +1,180 @@
+//! A pipeline's jobs as a change to nodes, with what the live policy would do in reply.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use nodestamp_shared::edits::user_patch;
+use nodestamp_shared::model::plan::{Change, Field};
+use nodestamp_shared::model::{gate::Surroundings, node::Node};
+use nodestamp_shared::workloads::Site;
+use nodestamp_shared::{nodes::node_plan::Scope, policy::Policy};
+use serde::Deserialize;
+
+use super::look::Look;
+use super::{Guard, Preview, Sites};
+use crate::cluster::{Cluster, install::Install};
+use crate::console::terminal;
+use crate::pipeline::job::Job;
+
+/// How many of the policy's replies are shown.
+const MAX_REPLIES: usize = 5;
+
+/// The node of one job.
+struct Edit<'a> {
+    before: Node,
+    /// `None` if nothing is to be written.
+    after: Option<Node>,
+    changes: &'a [Change],
+}
+
+impl<'a> Edit<'a> {
+    fn of(job: &'a Job) -> Option<Self> {
+        let object = job.object.as_ref().filter(|_| job.target.kind.is_node())?;
+        let plan = job.pending().map(|step| &step.plan);
+        // What is no node afterwards, the server refuses.
+        let after = plan.and_then(|plan| {
+            let mut after = object.clone();
+            user_patch::apply(&mut after, &plan.patch).ok()?;
+            Node::deserialize(&after).ok()
+        });
+        Some(Self {
+            before: Node::deserialize(object).ok()?,
+            after,
+            changes: plan.map_or(&[], |plan| &plan.changes),
+        })
+    }
+
+    fn after(&self) -> &Node {
+        self.after.as_ref().unwrap_or(&self.before)
+    }
+
+    /// What the policy wants changed because of this edit.
+    ///
+    /// That it would undo the edit does not count: no server may be there to do so, and where one
+    /// is, the command fails and says why.
+    fn reply(&self, policy: &Policy) -> Vec<Change> {
+        let Some(after) = &self.after else {
+            return Vec::new();
+        };
+        let around = Surroundings {
+            now: Timestamp::now(),
+            pod_ready: &|_, _| None,
+        };
+        let due = |node| policy.plan_node(node, around, Scope::All).plan.changes;
+        let due_anyway = due(&self.before);
+        let undoes = |reply: &Change| {
+            let mut own = self.changes.iter();
+            own.any(|own| {
+                (own.field, &own.key, own.effect) == (reply.field, &reply.key, reply.effect)
+            })
+        };
+        let mut reply = due(after);
+        reply.retain(|change| {
+            change.field != Field::Annotation && !due_anyway.contains(change) && !undoes(change)
+        });
+        reply
+    }
+
+    /// With nothing but its `NoExecute` taints changed.
+    fn tainted_only(&self) -> Site {
+        let evicting = self
+            .changes
+            .iter()
+            .filter(|it| it.evicting_taint().is_some());
+        Site::of(&self.before).after(&evicting.cloned().collect::<Vec<_>>())
+    }
+}
+
+/// A preview, and the part of it that a script must agree to.
+pub(super) struct JobsPreview {
+    pub preview: Preview,
+    pub guarded_evictions: usize,
+}
+
+/// Only which pods are deleted, by the changes that `guard` covers.
+pub(super) async fn evictions(cluster: &Cluster, jobs: &[Job<'_>], guard: Guard) -> JobsPreview {
+    let mut sites = Sites::default();
+    for edit in jobs.iter().filter_map(Edit::of) {
+        let after = match guard {
+            Guard::OwnTaints => edit.tainted_only(),
+            Guard::AllDeletions => Site::of(edit.after()),
+        };
+        sites.add(Site::of(&edit.before), after);
+    }
+    let preview = Look::new(cluster, sites).at_evictions().await;
+    JobsPreview {
+        guarded_evictions: preview.evictions.values().map(Vec::len).sum(),
+        preview,
+    }
+}
+
+pub(super) async fn everything(cluster: &Cluster, jobs: &[Job<'_>], guard: Guard) -> JobsPreview {
+    let edits: Vec<_> = jobs.iter().filter_map(Edit::of).collect();
+    // No rule matches on taints, so only new labels get a reply.
+    let relabels = |edit: &Edit| edit.before.labels != edit.after().labels;
+    let policy = match guard == Guard::OwnTaints && edits.iter().any(relabels) {
+        true => live_policy(cluster).await,
+        false => Ok(None),
+    };
+    let (mut sites, mut replies) = (Sites::default(), BTreeMap::new());
+    for edit in &edits {
+        let reply = match &policy {
+            Ok(Some(policy)) => edit.reply(policy),
+            _ => Vec::new(),
+        };
+        sites.add(Site::of(&edit.before), Site::of(edit.after()).after(&reply));
+        for change in reply {
+            *replies.entry(change).or_default() += 1;
+        }
+    }
+
+    let mut look = Look::new(cluster, sites);
+    look.at_everything().await;
+    let evicting = || {
+        let evicts = |edit: &&Edit| edit.changes.iter().any(|it| it.evicting_taint().is_some());
+        edits.iter().filter(evicts)
+    };
+    let (before, after): (Vec<_>, Vec<_>) =
+        (evicting().map(|edit| (Site::of(&edit.before), edit.tainted_only()))).unzip();
+    let by_own_taints = look.workloads().evictions(&before, &after);
+    let mut preview = look.finish().await;
+
+    preview.replies = describe(&replies);
+    if let Err(error) = policy {
+        let message = format!("cannot tell what the policy does in reply: {error:#}");
+        preview.lacks(message, &[]);
+    }
+    let guarded = match guard {
+        Guard::OwnTaints => &by_own_taints,
+        Guard::AllDeletions => &preview.evictions,
+    };
+    let guarded_evictions = guarded.values().map(Vec::len).sum();
+    if guard == Guard::OwnTaints {
+        let pods_are_unknown = preview.is_blind_to_evictions();
+        (preview.unlisted).take_if(|_| before.is_empty() || !pods_are_unknown);
+    }
+    JobsPreview {
+        preview,
+        guarded_evictions,
+    }
+}
+
+/// `None` if none is stored.
+async fn live_policy(cluster: &Cluster) -> anyhow::Result<Option<Policy>> {
+    let stored = Install::locate(cluster, None).await?.stored().await?;
+    Ok((stored.policy.transpose()?).map(|policy| policy.with_pause(stored.paused)))
+}
+
+fn describe(replies: &BTreeMap<Change, usize>) -> Vec<String> {
+    let line = |(change, nodes): (&Change, &usize)| {
+        let rule = (change.rule.as_ref()).map_or(String::new(), |rule| format!(" (rule {rule})"));
+        let nodes = terminal::count(*nodes, "node");
+        format!("the policy replies: {change} on {nodes}{rule}")
+    };
+    let mut lines: Vec<_> = replies.iter().take(MAX_REPLIES).map(line).collect();
+    if replies.len() > MAX_REPLIES {
+        let more = terminal::count(replies.len() - MAX_REPLIES, "more change");
+        lines.push(format!("the policy replies with {more}"));
+    }
+    lines
+}

@@ -1,0 +1,323 @@
+//! Reading as little of a cluster as will settle what a change does.
+//!
+//! A cluster's nodes and pods can take a minute to list, and most changes touch one node. So the
+//! look starts with that node's pods, the controllers' templates, which stand for the pods
+//! elsewhere, and a few other nodes. Whatever finds a place among those is settled. It reads more
+//! only while something seems to be left without one.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use nodestamp_shared::model::{node::Node, taint::Effect};
+use nodestamp_shared::workloads::{ConsequenceId, Resource, Site, Workloads};
+use serde_json::value::RawValue;
+
+use super::{OF_PODS, Preview, Sites};
+use crate::cluster::{ApiError, Cluster, Filter, Kind};
+use crate::pipeline::references::Search;
+
+/// For more nodes or namespaces than this, one list of all pods costs less than a list for each.
+pub const MAX_LISTS: usize = 32;
+/// How many nodes to read at first, and then how many that resemble a changed one.
+const FIRST_NODES: usize = 3;
+const SIMILAR_NODES: usize = 8;
+/// How long the search for `referenced` may take.
+const SEARCH_TIME: Duration = Duration::from_secs(5);
+
+pub(super) struct Look<'a> {
+    cluster: &'a Cluster,
+    sites: Sites,
+    workloads: RefCell<Workloads>,
+    has_all_pods: bool,
+    /// Its gaps, so far.
+    preview: Preview,
+}
+
+impl<'a> Look<'a> {
+    pub fn new(cluster: &'a Cluster, sites: Sites) -> Self {
+        Self {
+            cluster,
+            sites,
+            workloads: RefCell::default(),
+            has_all_pods: false,
+            preview: Preview::default(),
+        }
+    }
+
+    pub fn workloads(&self) -> std::cell::Ref<'_, Workloads> {
+        self.workloads.borrow()
+    }
+
+    /// Reads only what tells which pods are deleted, and returns only that.
+    pub async fn at_evictions(mut self) -> Preview {
+        self.read_daemon_sets().await;
+        let at_risk = self.nodes_at_risk();
+        self.read_pods_on(&at_risk).await;
+        self.read_budgets().await;
+        let evictions = (self.workloads.borrow()).evictions(&self.sites.before, &self.sites.after);
+        Preview {
+            evictions,
+            ..self.preview
+        }
+    }
+
+    pub async fn at_everything(&mut self) {
+        let narrowed = self.sites.narrowed();
+        let mut nodes: Vec<_> = narrowed.map(|(site, _)| site.name.to_string()).collect();
+        if nodes.is_empty() {
+            return;
+        }
+        let total = self.read_first_nodes().await;
+        self.read_daemon_sets().await;
+        // A pod that waits for a node has the empty name for it.
+        nodes.push(String::new());
+        self.has_all_pods = total.is_some_and(|total| total <= MAX_LISTS);
+        if self.read_pods_on(&nodes).await {
+            self.read_templates().await;
+            self.read_volumes().await;
+        }
+        if !self.sites.complete && self.is_in_doubt() {
+            self.read_more_nodes().await;
+        }
+        self.read_the_rest_of_affected_workloads().await;
+        self.read_budgets().await;
+    }
+
+    pub async fn finish(self) -> Preview {
+        let mut preview = Preview::of(&self.workloads.borrow(), &self.sites);
+        preview.unlisted = self.preview.unlisted;
+        preview.gaps.extend(self.preview.gaps);
+        if !self.sites.complete {
+            // Either there is none, or the nodes that might refute them could not be read.
+            let ids = [ConsequenceId::Stranded, ConsequenceId::Closed];
+            (preview.consequences).retain(|found| !ids.contains(&found.id));
+            return preview;
+        }
+        let keys = self.sites.vanishing();
+        if !keys.is_empty() {
+            let search = Search::new(&keys);
+            let searched = tokio::time::timeout(SEARCH_TIME, search.in_cluster(self.cluster));
+            let too_slow = |_| Err(format!("the search took more than {SEARCH_TIME:?}"));
+            if let Err(cause) = searched.await.unwrap_or_else(too_slow) {
+                let message = format!("cannot tell what refers to the labels that go: {cause}");
+                preview.lacks(message, &[ConsequenceId::Referenced]);
+            }
+            preview.add_references(&self.sites, search.finish());
+        }
+        preview
+    }
+
+    async fn read(&self, resource: Resource, filter: Filter<'_>) -> Result<(), ApiError> {
+        let add = |object: &RawValue| self.workloads.borrow_mut().add_json(resource, object);
+        let kind = Kind::of(resource.kind);
+        self.cluster
+            .for_each_raw(&kind, filter, add)
+            .await
+            .map(drop)
+    }
+
+    /// Returns whether it could.
+    async fn read_all(&mut self, resource: Resource, blind_to: &'static [ConsequenceId]) -> bool {
+        let read = self.read(resource, Filter::default()).await;
+        if let Err(error) = &read {
+            let message = format!("cannot list {}: {error}", resource.plural);
+            self.preview.lacks(message, blind_to);
+        }
+        read.is_ok()
+    }
+
+    async fn read_pods(&mut self, mut filters: Vec<Filter<'_>>) -> Result<(), ApiError> {
+        self.has_all_pods |= filters.len() > MAX_LISTS;
+        if self.has_all_pods {
+            filters = vec![Filter::default()];
+        }
+        // A new connection costs more than a short list, so a few lists share one.
+        let at_once = filters.len().div_ceil(3).max(1);
+        let lists = stream::iter(filters).map(|filter| self.read(Resource::PODS, filter));
+        lists.buffer_unordered(at_once).try_collect().await
+    }
+
+    /// Returns whether it could.
+    async fn read_pods_on(&mut self, nodes: &[String]) -> bool {
+        let fields: Vec<_> = (nodes.iter().map(|node| format!("spec.nodeName={node}"))).collect();
+        let filters = fields.iter().map(|fields| Filter {
+            fields: Some(fields),
+            ..Filter::default()
+        });
+        let Err(error) = self.read_pods(filters.collect()).await else {
+            return true;
+        };
+        (self.preview).lacks(format!("cannot list pods: {error}"), OF_PODS);
+        if !self.nodes_at_risk().is_empty() {
+            self.preview.unlisted = Some(error);
+        }
+        false
+    }
+
+    /// The nodes whose change is of a kind that deletes pods.
+    fn nodes_at_risk(&self) -> Vec<String> {
+        let workloads = self.workloads.borrow();
+        let at_risk = self.sites.narrowed().filter(|(before, after)| {
+            gains_no_execute(before, after) || workloads.deselects(before, after)
+        });
+        at_risk.map(|(site, _)| site.name.to_string()).collect()
+    }
+
+    async fn read_daemon_sets(&mut self) {
+        let evicts = (self.sites.pairs()).any(|(before, after)| gains_no_execute(before, after));
+        if !evicts && !self.sites.relabels() {
+            return;
+        }
+        if let Err(error) = self.read(Resource::DAEMON_SETS, Filter::default()).await {
+            let message = format!("cannot list daemonsets: {error}");
+            self.preview.lacks(message, &[ConsequenceId::Deselected]);
+            // A new label deletes pods only through a rare negative affinity, and needs no consent.
+            if self
+                .sites
+                .pairs()
+                .any(|(before, after)| loses_a_label(before, after))
+            {
+                self.preview.unlisted = Some(error);
+            }
+        }
+    }
+
+    async fn read_templates(&mut self) {
+        for resource in Resource::IDLE {
+            let is_needed =
+                resource != Resource::RUNTIME_CLASSES || self.workloads().needs_runtime_classes();
+            if is_needed && !self.read_all(resource, &[]).await {
+                return;
+            }
+        }
+    }
+
+    async fn read_volumes(&mut self) {
+        if self.workloads().needs_volumes() {
+            (self.read_all(Resource::VOLUMES, &[ConsequenceId::Stranded])).await;
+        }
+    }
+
+    async fn read_budgets(&mut self) {
+        let evictions = (self.workloads()).evictions(&self.sites.before, &self.sites.after);
+        if !evictions.is_empty()
+            && let Err(error) = self.read(Resource::BUDGETS, Filter::default()).await
+        {
+            let message = format!("cannot check disruption budgets: {error}");
+            self.preview.lacks(message, &[]);
+        }
+    }
+
+    /// Whether something was found that an unread node could refute.
+    fn is_in_doubt(&self) -> bool {
+        let (before, after) = (&self.sites.before, &self.sites.after);
+        self.workloads()
+            .leaves_something_without_a_node(before, after)
+            || !self.sites.vanishing().is_empty()
+    }
+
+    /// Returns how many nodes the cluster has, if that is known.
+    async fn read_first_nodes(&mut self) -> Option<usize> {
+        if self.sites.complete {
+            return Some(self.sites.before.len());
+        }
+        let (kind, mut read) = (Kind::of("Node"), 0);
+        let add = |node: &RawValue| {
+            read += 1;
+            add_unchanged(&mut self.sites, node)
+        };
+        let page = (self.cluster).sample(&kind, Filter::default(), FIRST_NODES, add);
+        // A failure matters only if the nodes are needed, and then they are asked for again.
+        let total = page.await.ok()?.remaining()? + read;
+        self.sites.complete = total <= self.sites.before.len();
+        Some(total)
+    }
+
+    async fn read_more_nodes(&mut self) {
+        let kind = Kind::of("Node");
+        if let Some(labels) = self.similar_nodes() {
+            let filter = Filter {
+                labels: Some(&labels),
+                ..Filter::default()
+            };
+            let add = |node: &RawValue| add_unchanged(&mut self.sites, node);
+            let sampled = self.cluster.sample(&kind, filter, SIMILAR_NODES, add).await;
+            if sampled.is_ok() && !self.is_in_doubt() {
+                return;
+            }
+        }
+        let add = |node: &RawValue| add_unchanged(&mut self.sites, node);
+        match self
+            .cluster
+            .for_each_raw(&kind, Filter::default(), add)
+            .await
+        {
+            Ok(_) => self.sites.complete = true,
+            Err(error) => self.preview.lacks(
+                format!("cannot list nodes: {error}"),
+                &[
+                    ConsequenceId::Closed,
+                    ConsequenceId::Stranded,
+                    ConsequenceId::Referenced,
+                ],
+            ),
+        }
+    }
+
+    /// A selector for the nodes that no workload can tell from the first changed one, but by name.
+    fn similar_nodes(&self) -> Option<String> {
+        let (before, after) = self.sites.narrowed().next()?;
+        let workloads = self.workloads();
+        let read = workloads.label_keys();
+        let matters = |key: &str| read.contains(key) || after.labels.get(key).is_none();
+        let labels = before.labels.iter();
+        let labels = labels.filter(|(key, _)| matters(key) && *key != "kubernetes.io/hostname");
+        let parts: Vec<_> = labels
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect();
+        (!parts.is_empty()).then(|| parts.join(","))
+    }
+
+    /// A workload's other pods tell whether a replica is left, and whether it has no pod at all.
+    async fn read_the_rest_of_affected_workloads(&mut self) {
+        if self.has_all_pods {
+            return;
+        }
+        let found = (self.workloads()).consequences(&self.sites.before, &self.sites.after);
+        let ids = [ConsequenceId::Stranded, ConsequenceId::Evicted];
+        let affected = found.iter().filter(|found| ids.contains(&found.id));
+        let owners = affected.filter_map(|found| found.workload.as_ref());
+        let namespaces: BTreeSet<_> = owners.map(|owner| owner.namespace.as_str()).collect();
+        let filters = namespaces.into_iter().map(|namespace| Filter {
+            namespace: Some(namespace),
+            ..Filter::default()
+        });
+        let had_volumes = self.workloads().needs_volumes();
+        if let Err(error) = self.read_pods(filters.collect()).await {
+            self.preview
+                .lacks(format!("cannot list pods: {error}"), &[]);
+        }
+        if !had_volumes {
+            self.read_volumes().await;
+        }
+        if !self.sites.complete && self.preview.gaps.is_empty() && self.is_in_doubt() {
+            self.read_more_nodes().await;
+        }
+    }
+}
+
+fn add_unchanged(sites: &mut Sites, node: &RawValue) -> serde_json::Result<()> {
+    let site = Site::of(&serde_json::from_str::<Node>(node.get())?);
+    sites.add(site.clone(), site);
+    Ok(())
+}
+
+fn gains_no_execute(before: &Site, after: &Site) -> bool {
+    (after.taints_since(before)).any(|taint| taint.effect == Effect::NoExecute)
+}
+
+fn loses_a_label(before: &Site, after: &Site) -> bool {
+    (before.labels.iter()).any(|(key, value)| after.labels.get(key) != Some(value))
+}

@@ -1,0 +1,167 @@
+//! The one preview of every command that changes nodes: what the change does to workloads, and
+//! whether it may go ahead.
+//!
+//! ```text
+//! consent     the flags, the question and the refusal
+//! jobs        a pipeline's jobs as a change, with the live policy's reply
+//! look        reading as little of the cluster as will settle the matter
+//! ```
+
+mod consent;
+mod fail_on;
+mod jobs;
+mod look;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use nodestamp_shared::workloads::{
+    Consequence, ConsequenceId, NodeKey, Site, Workloads, eviction::Eviction, vanishing_labels,
+};
+
+pub use self::consent::{Consent, EvictionArgs, Guard, PreviewArgs, YesArg};
+pub use self::fail_on::FailOn;
+pub(super) use self::look::MAX_LISTS;
+use super::references::Mention;
+use crate::cluster::ApiError;
+use crate::console::terminal;
+use crate::report::Findings;
+
+/// Nodes before and after a change, in the same order. It need not hold the unchanged ones.
+#[derive(Default)]
+pub struct Sites {
+    before: Vec<Site>,
+    after: Vec<Site>,
+    names: HashSet<Arc<str>>,
+    /// It holds every node of the cluster.
+    pub complete: bool,
+}
+
+impl Sites {
+    /// Adds a node, unless it is known.
+    pub fn add(&mut self, before: Site, after: Site) {
+        if self.names.insert(before.name.clone()) {
+            self.before.push(before);
+            self.after.push(after);
+        }
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (&Site, &Site)> {
+        self.before.iter().zip(&self.after)
+    }
+
+    /// The nodes whose change could shut a pod out.
+    fn narrowed(&self) -> impl Iterator<Item = (&Site, &Site)> {
+        (self.pairs()).filter(|(before, after)| after.may_shut_out_since(before))
+    }
+
+    fn relabels(&self) -> bool {
+        (self.pairs()).any(|(before, after)| before.labels != after.labels)
+    }
+
+    /// The label keys that no node is left with.
+    pub fn vanishing(&self) -> Vec<NodeKey> {
+        let label = |(key, _): (&str, _)| NodeKey::Label {
+            key: key.to_owned(),
+            value: None,
+        };
+        let lost = vanishing_labels(&self.before, &self.after);
+        lost.into_iter().map(label).collect()
+    }
+}
+
+/// Something that could not be judged.
+pub struct Gap {
+    /// What, and why.
+    pub message: String,
+    /// The consequences about which nothing can be said, so that `--fail-on` cannot pass them.
+    blind_to: &'static [ConsequenceId],
+}
+
+/// What cannot be judged without pods.
+const OF_PODS: &[ConsequenceId] = &[
+    ConsequenceId::Stranded,
+    ConsequenceId::Evicted,
+    ConsequenceId::Deselected,
+    ConsequenceId::FailsOnRestart,
+];
+
+#[derive(Default)]
+pub struct Preview {
+    pub consequences: Vec<Consequence>,
+    /// The pods that the change deletes, by node.
+    pub evictions: BTreeMap<String, Vec<Eviction>>,
+    pub gaps: Vec<Gap>,
+    /// Set if pods may be deleted that could not be listed.
+    pub unlisted: Option<ApiError>,
+    /// What the live policy would change in turn, a line each.
+    replies: Vec<String>,
+}
+
+impl Preview {
+    /// Judges what has been read.
+    pub fn of(workloads: &Workloads, sites: &Sites) -> Self {
+        let (before, after) = (&sites.before, &sites.after);
+        let mut preview = Self {
+            consequences: workloads.consequences(before, after),
+            evictions: workloads.evictions(before, after),
+            ..Self::default()
+        };
+        let unjudged = workloads.unjudged(before, after).into_iter();
+        let unjudged = unjudged.map(|(owner, scheduler)| format!("{owner} ({scheduler})"));
+        let unjudged: Vec<_> = unjudged.collect();
+        if !unjudged.is_empty() {
+            let workloads = terminal::some_of(&unjudged, 3);
+            let message =
+                format!("cannot tell whether another scheduler finds a node for {workloads}");
+            preview.lacks(message, &[]);
+        }
+        preview
+    }
+
+    /// Records that something could not be judged.
+    pub fn lacks(&mut self, message: String, blind_to: &'static [ConsequenceId]) {
+        self.gaps.push(Gap { message, blind_to });
+    }
+
+    /// Adds `referenced`, from a search for the keys of [`Sites::vanishing`].
+    pub fn add_references(&mut self, sites: &Sites, mut mentions: Vec<Mention>) {
+        let lost = vanishing_labels(&sites.before, &sites.after);
+        mentions.dedup_by(|a, b| (&a.object, a.key) == (&b.object, b.key));
+        for mention in mentions {
+            let (key, nodes) = &lost[mention.key];
+            let message = format!(
+                "{} has {}, and no node is left with the label {key}; change it first",
+                mention.object, mention.reference
+            );
+            self.consequences.push(Consequence::new(
+                ConsequenceId::Referenced,
+                Some(mention.object),
+                nodes.iter().copied(),
+                message,
+            ));
+        }
+        self.consequences.sort();
+    }
+
+    pub fn findings(&self) -> Findings {
+        Findings {
+            consequences: self.consequences.clone(),
+            consequences_known: self.gaps.is_empty(),
+        }
+    }
+
+    pub fn warn_of_gaps(&self) {
+        for gap in &self.gaps {
+            terminal::warn(&gap.message);
+        }
+    }
+
+    fn is_blind_to_evictions(&self) -> bool {
+        (self.gaps.iter()).any(|gap| gap.blind_to.contains(&ConsequenceId::Evicted))
+    }
+
+    fn of_id(&self, id: ConsequenceId) -> impl Iterator<Item = &Consequence> {
+        self.consequences.iter().filter(move |found| found.id == id)
+    }
+}

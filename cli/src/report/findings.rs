@@ -1,0 +1,34 @@
+//! What a change does to workloads, as a report has it.
+
+use nodestamp_shared::workloads::Consequence;
+use serde::Serialize;
+
+/// How many consequences of one id a brief list shows.
+const PER_ID: usize = 5;
+
+/// The default says that nobody looked.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Findings {
+    /// In the order of their ids.
+    pub consequences: Vec<Consequence>,
+    /// False if there may be others, which could not be judged.
+    pub consequences_known: bool,
+}
+
+impl Findings {
+    /// The first few of each id, so that any number fit on a screen.
+    pub fn brief_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for same in self.consequences.chunk_by(|a, b| a.id == b.id) {
+            lines.extend(same.iter().take(PER_ID).map(ToString::to_string));
+            if let Some(more @ 1..) = same.len().checked_sub(PER_ID) {
+                lines.push(format!(
+                    "{}: and {more} more; -o json lists them",
+                    same[0].id
+                ));
+            }
+        }
+        lines
+    }
+}

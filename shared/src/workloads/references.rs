@@ -1,0 +1,281 @@
+//! Where an object of any kind names a node's label or taint.
+//!
+//! A custom resource has no schema that says which fields choose nodes, so this goes by the names
+//! that Kubernetes' own types give them. A key with a domain is distinctive enough to count anywhere.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{site::Site, terms::Expression};
+use crate::model::{selector::Selector, taint};
+
+/// The fields of a pod's spec that choose nodes.
+const PLACEMENT_FIELDS: [&str; 4] = [
+    "nodeSelector",
+    "affinity",
+    "topologySpreadConstraints",
+    "tolerations",
+];
+
+/// Under these, only `topologyKey` is about nodes. The selectors are about pods.
+const ABOUT_PODS: [&str; 3] = [
+    "podaffinity",
+    "podantiaffinity",
+    "topologyspreadconstraints",
+];
+
+/// What to look for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeKey {
+    Label { key: String, value: Option<String> },
+    Taint { key: String },
+}
+
+/// One place in an object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct Reference {
+    /// Its path, without indexes.
+    pub field: String,
+    /// What the field says of the key.
+    pub says: String,
+}
+
+/// `pool=gpu in spec.nodeSelector`.
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", self.says, self.field)
+    }
+}
+
+impl NodeKey {
+    pub fn key(&self) -> &str {
+        let (Self::Label { key, .. } | Self::Taint { key }) = self;
+        key
+    }
+
+    /// False if the object with this JSON text cannot refer to it, which spares parsing the text.
+    pub fn may_be_in(&self, json: &str) -> bool {
+        let has = |text: &str| memchr::memmem::find(json.as_bytes(), text.as_bytes()).is_some();
+        // Some encoders escape the slash.
+        let name = self.key().rsplit('/').next().unwrap_or_default();
+        has(name) || (matches!(self, Self::Taint { .. }) && has("Exists"))
+    }
+
+    /// The references in a whole object, its metadata and status aside.
+    pub fn references_in(&self, object: &Value) -> Vec<Reference> {
+        self.search(object, |field| !matches!(field, "metadata" | "status"))
+    }
+
+    /// The references in the spec of a pod, or of a pod template.
+    pub fn references_in_pod_spec(&self, spec: &Value) -> Vec<Reference> {
+        self.search(spec, |field| PLACEMENT_FIELDS.contains(&field))
+    }
+
+    fn search(&self, object: &Value, is_searched: impl Fn(&str) -> bool) -> Vec<Reference> {
+        let mut found = BTreeSet::new();
+        for (field, value) in object.as_object().into_iter().flatten() {
+            if is_searched(field) {
+                self.walk(value, field, &mut found);
+            }
+        }
+        found.into_iter().collect()
+    }
+
+    fn walk(&self, value: &Value, path: &str, found: &mut BTreeSet<Reference>) {
+        let place = path.to_ascii_lowercase();
+        let among_taints = place.contains("toleration") || place.contains("taint");
+        let says = match (self, value) {
+            (Self::Label { .. }, _) if among_taints => None,
+            (Self::Label { key, value }, found) => Label {
+                key,
+                value: value.as_deref(),
+                place: &place,
+            }
+            .named_by(found),
+            (Self::Taint { key }, found) if among_taints => taint_named_by(key, found),
+            (Self::Taint { .. }, _) => None,
+        };
+        if let Some(says) = says {
+            let field = path.replace("DuringSchedulingIgnoredDuringExecution", "");
+            found.insert(Reference { field, says });
+            return;
+        }
+        for item in value.as_array().into_iter().flatten() {
+            self.walk(item, path, found);
+        }
+        for (field, member) in value.as_object().into_iter().flatten() {
+            self.walk(member, &format!("{path}.{field}"), found);
+        }
+    }
+}
+
+/// A label that is looked for at one place.
+struct Label<'a> {
+    key: &'a str,
+    value: Option<&'a str>,
+    /// The path, in lower case.
+    place: &'a str,
+}
+
+impl Label<'_> {
+    fn named_by(&self, found: &Value) -> Option<String> {
+        match found {
+            Value::String(text) if self.place.ends_with("topologykey") => {
+                (text == self.key).then(|| text.clone())
+            }
+            _ if ABOUT_PODS.iter().any(|field| self.place.contains(field)) => None,
+            Value::String(text) => self.in_text(text),
+            Value::Object(members) => self.in_expression(found).or_else(|| self.in_map(members)),
+            _ => None,
+        }
+    }
+
+    fn is_about_nodes(&self) -> bool {
+        self.key.contains('/') || self.place.contains("selector") || self.place.contains("node")
+    }
+
+    /// `{key, operator, values}`. A StorageClass leaves the operator out.
+    fn in_expression(&self, found: &Value) -> Option<String> {
+        let values = found["values"].as_array();
+        let operator = found["operator"].as_str().or(values.map(|_| "In"))?;
+        let names_another_value = matches!(operator, "In" | "NotIn")
+            && (self.value.zip(values)).is_some_and(|(value, all)| all.iter().all(|v| v != value));
+        if found["key"] != self.key || names_another_value {
+            return None;
+        }
+        let mut expression = found.clone();
+        expression["operator"] = operator.into();
+        Some(Expression::deserialize(expression).ok()?.to_string())
+    }
+
+    fn in_map(&self, members: &Map<String, Value>) -> Option<String> {
+        let value = members.get(self.key)?.as_str()?;
+        let fits = self.value.is_none_or(|wanted| wanted == value);
+        (fits && self.is_about_nodes() && !self.place.ends_with("annotations"))
+            .then(|| format!("{}={value}", self.key))
+    }
+
+    /// A selector as kubectl takes it, which may be the bare key.
+    fn in_text(&self, text: &str) -> Option<String> {
+        // An expression's key and values are judged together.
+        let is_part = self.place.ends_with(".key") || self.place.ends_with(".values");
+        if is_part || !self.is_about_nodes() || !text.contains(self.key) {
+            return None;
+        }
+        let Selector(parts) = text.parse().ok()?;
+        let part = parts.into_iter().find(|part| part.key() == self.key)?;
+        (self.value.is_none_or(|value| part.concerns(value))).then(|| part.to_string())
+    }
+}
+
+/// A toleration or a taint, as an object or as `key=value:Effect`.
+fn taint_named_by(key: &str, found: &Value) -> Option<String> {
+    if let Some(text) = found.as_str() {
+        let (named, _, effect) = taint::split(text).ok()?;
+        return (named == key && effect.is_some()).then(|| text.to_owned());
+    }
+    let field = |name| found[name].as_str().filter(|text| !text.is_empty());
+    let subject = match field("key") {
+        Some(named) if named == key => named,
+        None if field("operator") == Some("Exists") => "every taint",
+        _ => return None,
+    };
+    let part = |mark, name| field(name).map_or(String::new(), |text| format!("{mark}{text}"));
+    Some(format!(
+        "{subject}{}{}",
+        part("=", "value"),
+        part(":", "effect")
+    ))
+}
+
+/// The label keys that some of these nodes have before, and none after, each with those nodes.
+pub fn vanishing_labels<'a>(before: &'a [Site], after: &[Site]) -> Vec<(&'a str, Vec<&'a str>)> {
+    let mut lost = std::collections::BTreeMap::<_, Vec<_>>::new();
+    let changed = before.iter().zip(after);
+    for (before, after) in changed.filter(|(before, after)| before.labels != after.labels) {
+        for (key, _) in before.labels.iter() {
+            if after.labels.get(key).is_none() {
+                lost.entry(key).or_default().push(&*before.name);
+            }
+        }
+    }
+    lost.retain(|key, _| after.iter().all(|site| site.labels.get(key).is_none()));
+    lost.into_iter().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn found(key: &NodeKey, spec: Value) -> Vec<String> {
+        let object = json!({"metadata": {"labels": {key.key(): "gpu"}}, "spec": spec});
+        let references = key.references_in(&object);
+        assert!(references.is_empty() || key.may_be_in(&object.to_string()));
+        references.iter().map(ToString::to_string).collect()
+    }
+
+    fn label(key: &str, value: Option<&str>) -> NodeKey {
+        let (key, value) = (key.to_owned(), value.map(str::to_owned));
+        NodeKey::Label { key, value }
+    }
+
+    #[test]
+    fn a_label_is_found_in_every_form_that_chooses_nodes() {
+        let spec = json!({
+            "nodeSelector": {"pool": "gpu"},
+            "requirements": [{"key": "pool", "operator": "In", "values": ["gpu", "web"]}],
+            "allowedTopologies": [{"key": "pool", "values": ["web"]}],
+            "nodes": "pool=web,disk",
+            "podAffinity": {"topologyKey": "pool"},
+        });
+        assert_eq!(
+            found(&label("pool", None), spec.clone()),
+            [
+                "pool=web in spec.allowedTopologies",
+                "pool=gpu in spec.nodeSelector",
+                "pool=web in spec.nodes",
+                "pool in spec.podAffinity.topologyKey",
+                "pool in (gpu,web) in spec.requirements",
+            ]
+        );
+        assert_eq!(found(&label("pool", Some("gpu")), spec).len(), 3);
+    }
+
+    #[test]
+    fn a_word_that_only_looks_like_the_label_is_not() {
+        let spec = json!({
+            "database": {"pool": "small"},
+            "description": "pool",
+            "secretKeyRef": {"name": "s", "key": "pool"},
+            "nodeSelector": {"pool-size": "gpu"},
+            "tolerations": [{"key": "pool", "operator": "Exists"}],
+            "podAffinity": {"labelSelector": {"matchLabels": {"pool": "gpu"}}},
+        });
+        assert_eq!(found(&label("pool", None), spec), [""; 0]);
+        let spec = json!({"groupBy": "example.com/pool"});
+        assert_eq!(found(&label("example.com/pool", None), spec).len(), 1);
+    }
+
+    #[test]
+    fn a_taint_is_found_where_it_is_tolerated_or_declared() {
+        let spec = json!({
+            "tolerations": [{"operator": "Exists"}, {"key": "gpu", "value": "a"}, {"key": "other"}],
+            "startupTaints": ["gpu=b:NoSchedule"],
+            "nodeSelector": {"gpu": "a"},
+        });
+        assert_eq!(
+            found(&NodeKey::Taint { key: "gpu".into() }, spec),
+            [
+                "gpu=b:NoSchedule in spec.startupTaints",
+                "every taint in spec.tolerations",
+                "gpu=a in spec.tolerations",
+            ]
+        );
+    }
+}
