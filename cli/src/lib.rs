@@ -23,13 +23,13 @@ pub mod report;
 
 use std::ffi::OsString;
 
-use crate::commands::{dispatch, line::Cli};
+use crate::commands::{dispatch, line};
 use crate::console::exit::Exit;
 pub use crate::released::*;
 
 /// Runs the command line `args`, whose first word is the program's name.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> Exit {
-    let cli = match Cli::read(args) {
+    let cli: line::Line = match line::read(args) {
         Ok(cli) => cli,
         Err(exit) => return exit,
     };

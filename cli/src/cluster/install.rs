@@ -63,8 +63,14 @@ impl<'a> Install<'a> {
         Self::locate(cluster, connection.namespace.as_deref()).await
     }
 
+    /// The stored policy, paused if it is, for a command whose `-n` is not about the server.
+    pub async fn live_policy(cluster: &'a Cluster) -> Result<Option<Policy>> {
+        let Stored { policy, paused, .. } = Self::locate(cluster, None).await?.stored().await?;
+        Ok(policy.transpose()?.map(|policy| policy.with_pause(paused)))
+    }
+
     /// `given` is the server's namespace, if the user named it.
-    pub async fn locate(cluster: &'a Cluster, given: Option<&str>) -> Result<Self> {
+    async fn locate(cluster: &'a Cluster, given: Option<&str>) -> Result<Self> {
         let target = Target::new(Kind::of("ValidatingWebhookConfiguration"), "", NAME);
         let validating = match cluster.get(&target).await {
             Err(error) if error.code() == Some(403) => Value::Null,

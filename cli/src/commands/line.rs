@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum};
 use nodestamp_shared::input::invalid::Invalid;
 
 use crate::cluster::ConnectionArgs;
-use crate::commands::{label, misuse, patch, policy, secret, status, taint};
+use crate::commands::{label, misuse, patch, policy, secret, status, taint, uses};
 use crate::console::exit::Exit;
 use crate::flags::{DryRun, WriteArgs};
 use crate::{flags::Format, report};
@@ -23,6 +23,34 @@ Exit codes:
 /// Say which taints, labels and Secrets a Kubernetes cluster must have, and have it be so
 #[derive(Parser)]
 #[command(name = "nodestamp", version, after_help = EXIT_CODES, max_term_width = 110)]
+pub struct Line {
+    #[command(subcommand)]
+    pub command: AnyCommand,
+    #[command(flatten)]
+    pub connection: ConnectionArgs,
+}
+
+/// Programs match on [`Command`], so it cannot gain a variant. A new command goes here.
+#[derive(Subcommand)]
+pub enum AnyCommand {
+    #[command(flatten)]
+    Released(Box<Command>),
+    #[command(subcommand)]
+    Uses(uses::UsesCommand),
+}
+
+impl AnyCommand {
+    pub fn report_format(&self) -> Option<(Format, DryRun)> {
+        match self {
+            Self::Released(command) => command.report_format(),
+            Self::Uses(command) => Some((command.output().format.into(), DryRun::None)),
+        }
+    }
+}
+
+// The command line of the first release, for programs that parse it themselves.
+#[derive(Parser)]
+#[command(name = "nodestamp", version, about, after_help = EXIT_CODES, max_term_width = 110)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -79,28 +107,33 @@ impl Command {
 impl Cli {
     /// Parses the command line, or prints the help or the error and says how to exit.
     pub fn read(args: impl IntoIterator<Item = OsString>) -> Result<Self, Exit> {
-        let args: Vec<OsString> = args.into_iter().collect();
-        let mut command = Self::command();
-        let program = args.first().and_then(|arg| Path::new(arg).file_stem());
-        if program.is_some_and(|name| name == "kubectl-nodestamp") {
-            command = command.bin_name("kubectl nodestamp");
-        }
-        let matches = command.try_get_matches_from_mut(&args);
-        let parsed = matches.and_then(|matches| Self::from_arg_matches(&matches));
-        parsed.map_err(|error| {
-            if !error.use_stderr() {
-                let _ = error.print();
-                return Exit::Done;
-            }
-            let kind = error.kind();
-            misuse::print(error, &command, &args);
-            if let Some(format) = format_asked_for(&args) {
-                let problem = Invalid::new(kind.as_str().unwrap_or("bad arguments"));
-                report::print_failure(format, DryRun::None, &problem);
-            }
-            Exit::Usage
-        })
+        read(args)
     }
+}
+
+/// Parses the command line, or prints the help or the error and says how to exit.
+pub fn read<P: Parser>(args: impl IntoIterator<Item = OsString>) -> Result<P, Exit> {
+    let args: Vec<OsString> = args.into_iter().collect();
+    let mut command = P::command();
+    let program = args.first().and_then(|arg| Path::new(arg).file_stem());
+    if program.is_some_and(|name| name == "kubectl-nodestamp") {
+        command = command.bin_name("kubectl nodestamp");
+    }
+    let matches = command.try_get_matches_from_mut(&args);
+    let parsed = matches.and_then(|matches| P::from_arg_matches(&matches));
+    parsed.map_err(|error| {
+        if !error.use_stderr() {
+            let _ = error.print();
+            return Exit::Done;
+        }
+        let kind = error.kind();
+        misuse::print(error, &command, &args);
+        if let Some(format) = format_asked_for(&args) {
+            let problem = Invalid::new(kind.as_str().unwrap_or("bad arguments"));
+            report::print_failure(format, DryRun::None, &problem);
+        }
+        Exit::Usage
+    })
 }
 
 /// The `-o` of a command line that does not parse, since a script expects its document all the same.

@@ -7,13 +7,13 @@ use clap::{Arg, Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use crate::commands::line::Cli;
+use crate::commands::line::Line;
 use crate::console::exit::Exit;
 use crate::console::terminal;
 
 pub(crate) fn completion(shell: Shell) -> Exit {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "nodestamp", &mut script);
+    clap_complete::generate(shell, &mut Line::command(), "nodestamp", &mut script);
     terminal::raw(&script);
     Exit::Done
 }
@@ -83,7 +83,7 @@ pub fn reference() -> String {
 }
 
 fn built() -> Command {
-    let mut root = Cli::command();
+    let mut root = Line::command();
     root.build();
     root
 }

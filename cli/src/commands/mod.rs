@@ -11,19 +11,24 @@ mod policy;
 mod secret;
 mod status;
 mod taint;
+mod uses;
 
 use anyhow::Result;
 
-use self::line::{Cli, Command};
+use self::line::{AnyCommand, Command, Line};
 use self::pause::Switch;
+use crate::cluster::ConnectionArgs;
 use crate::console::exit::Exit;
 
-pub async fn dispatch(
-    Cli {
-        connection,
-        command,
-    }: &Cli,
-) -> Result<Exit> {
+pub async fn dispatch(line: &Line) -> Result<Exit> {
+    let connection = &line.connection;
+    match &line.command {
+        AnyCommand::Released(command) => dispatch_released(command, connection).await,
+        AnyCommand::Uses(command) => command.run(connection).await,
+    }
+}
+
+async fn dispatch_released(command: &Command, connection: &ConnectionArgs) -> Result<Exit> {
     match command {
         Command::Taint(args) => taint::run(args, connection).await,
         Command::Label(args) => label::run(args, connection).await,

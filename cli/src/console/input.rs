@@ -27,7 +27,8 @@ pub fn name(path: &Path) -> String {
 
 /// The exact bytes. More than `limit` are refused without being read.
 pub fn bytes(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    read(path, limit).with_context(|| name(path))
+    let read = open(path).and_then(|source| read_all(source, limit));
+    read.with_context(|| name(path))
 }
 
 /// The text, however it was saved: with a byte order mark, as UTF-16 or with CRLF.
@@ -35,16 +36,23 @@ pub fn text(path: &Path, limit: usize) -> Result<String> {
     text::decode(&bytes(path, limit)?).with_context(|| name(path))
 }
 
-fn read(path: &Path, limit: usize) -> Result<Vec<u8>, Invalid> {
+/// For a reader that does not hold it all. The caller names the file in errors.
+pub(crate) fn open(path: &Path) -> Result<Box<dyn Read>, Invalid> {
     static STDIN_TAKEN: AtomicBool = AtomicBool::new(false);
-    let unreadable = |error: io::Error| Invalid::new(error.to_string());
-    let source: Box<dyn Read> = if !is_stdin(path) {
-        Box::new(File::open(path).map_err(unreadable)?)
-    } else if STDIN_TAKEN.swap(true, Ordering::Relaxed) {
+    if !is_stdin(path) {
+        return Ok(Box::new(File::open(path).map_err(unreadable)?));
+    }
+    if STDIN_TAKEN.swap(true, Ordering::Relaxed) {
         return Err(Invalid::new("it can be read only once").hint("give `-` for one input only"));
-    } else {
-        Box::new(io::stdin())
-    };
+    }
+    Ok(Box::new(io::stdin()))
+}
+
+fn unreadable(error: io::Error) -> Invalid {
+    Invalid::new(error.to_string())
+}
+
+pub(crate) fn read_all(source: impl Read, limit: usize) -> Result<Vec<u8>, Invalid> {
     let mut bytes = Vec::new();
     let mut source = source.take(limit as u64 + 1);
     source.read_to_end(&mut bytes).map_err(unreadable)?;

@@ -58,10 +58,9 @@ impl<'a> Search<'a> {
             return Ok(());
         }
         let object: Value = serde_json::from_str(json)?;
-        let field = |name| object["metadata"][name].as_str().unwrap_or_default();
         for (index, key) in self.keys.iter().enumerate() {
             let mention = |reference| Mention {
-                object: Owner::new(kind, field("namespace"), field("name")),
+                object: Owner::of(kind, &object),
                 key: index,
                 reference,
             };

@@ -10,6 +10,7 @@ mod rollout;
 mod rule;
 mod schema;
 mod syntax;
+mod uses;
 
 use std::collections::HashSet;
 

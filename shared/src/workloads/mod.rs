@@ -5,6 +5,7 @@
 //! [`Displaced`] and the change's [`Consequence`]s.
 //!
 //! ```text
+//! references                where an object of any kind names a label or taint
 //! judgement stranding       all nodes: consequences, by workload
 //! eviction displacement     one node: what becomes of each pod
 //! inventory                 the objects, with equal parts shared

@@ -32,6 +32,12 @@ impl Owner {
         }
     }
 
+    /// The object itself, which is of this kind.
+    pub fn of(kind: &str, object: &serde_json::Value) -> Self {
+        let field = |name| object["metadata"][name].as_str().unwrap_or_default();
+        Self::new(kind, field("namespace"), field("name"))
+    }
+
     pub fn is_daemon_set(&self) -> bool {
         self.kind == "DaemonSet"
     }

@@ -8,8 +8,11 @@ use std::{collections::BTreeSet, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{site::Site, terms::Expression};
-use crate::model::{selector::Selector, taint};
+use super::{site::Site, terms::Expression, volume::Volume};
+use crate::model::{
+    selector::{Requirement, Selector},
+    taint,
+};
 
 /// The fields of a pod's spec that choose nodes.
 const PLACEMENT_FIELDS: [&str; 4] = [
@@ -51,6 +54,20 @@ impl fmt::Display for Reference {
     }
 }
 
+/// `the label pool=gpu`.
+impl fmt::Display for NodeKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Label { key, value: None } => write!(f, "the label {key}"),
+            Self::Label {
+                key,
+                value: Some(value),
+            } => write!(f, "the label {key}={value}"),
+            Self::Taint { key } => write!(f, "the taint {key}"),
+        }
+    }
+}
+
 impl NodeKey {
     pub fn key(&self) -> &str {
         let (Self::Label { key, .. } | Self::Taint { key }) = self;
@@ -73,6 +90,21 @@ impl NodeKey {
     /// The references in the spec of a pod, or of a pod template.
     pub fn references_in_pod_spec(&self, spec: &Value) -> Vec<Reference> {
         self.search(spec, |field| PLACEMENT_FIELDS.contains(&field))
+    }
+
+    /// The references in a volume's node affinity, and its own zone and region labels.
+    pub fn references_in_volume(&self, volume: &Volume) -> Vec<Reference> {
+        let Self::Label { key, value } = self else {
+            return Vec::new();
+        };
+        let parts = volume.reach.expressions().filter(|part| part.key == *key);
+        let parts = parts.filter_map(Expression::to_requirement);
+        let reference = |part: Requirement| Reference {
+            field: "nodeAffinity".to_owned(),
+            says: part.to_string(),
+        };
+        let is_meant = |part: &Requirement| value.as_ref().is_none_or(|it| part.concerns(it));
+        parts.filter(is_meant).map(reference).collect()
     }
 
     fn search(&self, object: &Value, is_searched: impl Fn(&str) -> bool) -> Vec<Reference> {

@@ -58,7 +58,7 @@ impl Expression {
         self.holds_for(labels.get(&self.key))
     }
 
-    fn to_requirement(&self) -> Option<Requirement> {
+    pub fn to_requirement(&self) -> Option<Requirement> {
         Requirement::new(&self.key, self.test.clone()?).ok()
     }
 }

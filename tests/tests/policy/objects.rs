@@ -1,5 +1,5 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodestamp_tests::{Output, RECORD, Run, fixtures, scratch_file};
+use nodestamp_tests::{Output, RECORD, Run, fixtures, paths, scratch_dir, scratch_file};
 use serde_json::{Value, json};
 
 use crate::stage::*;
@@ -67,6 +67,63 @@ fn files_as_people_save_them_read_like_clean_ones() {
 }
 
 #[test]
+fn a_dump_of_the_cluster_is_read_as_a_folder_and_with_its_logs() {
+    let site = serverless();
+    let admin = site.admin();
+    add_nodes(admin, 2);
+    admin.ensure_namespace("shop");
+    (admin.create(&paths::pods("shop"), &fixtures::pod("web", "n00"))).succeeds();
+    let rules = policy(&["{name: out, taints: {present: ['out:NoExecute']}}"]);
+    let plan = format!("policy plan -f {}", file(rules));
+    let live = run(admin, &plan).succeeds().stdout_has("shop/web").stdout;
+    for format in ["json", "yaml"] {
+        let dump = ["cluster-info", "dump", "-A", "-o", format];
+        let stream = admin
+            .kubectl(&dump)
+            .succeeds()
+            .stdout_has("==== START logs");
+        let folder = scratch_dir("dump").display().to_string();
+        (admin.kubectl(&[&dump[..], &["--output-directory", &folder]].concat())).succeeds();
+        for saved in [file(stream.stdout), folder] {
+            let output = offline(&format!("{plan} --objects {saved}"));
+            assert_eq!(output.succeeds().stdout, live, "{format}");
+        }
+    }
+    offline(&format!(
+        "{plan} --objects {}",
+        scratch_dir("empty").display()
+    ))
+    .exits(2)
+    .stderr_has("the folder has no .json or .yaml file");
+}
+
+#[test]
+fn a_file_too_large_to_be_read_at_once_reads_alike_and_names_where_it_breaks() {
+    let nodes: Vec<_> = (0..1000)
+        .map(|n| node(&format!("n{n}"), &[], &[]))
+        .collect();
+    let text = format!("{:#}", json!({"items": nodes, "kind": "List"}));
+    let wide: Vec<_> = format!("\u{feff}{text}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    for saved in [text.clone().into_bytes(), wide] {
+        (plan(&dedicated(), saved, &[]).succeeds()).stdout_has("1000 of 1000 nodes");
+    }
+    let cut = &text[..text.len() - 1000];
+    let place = format!("line {}, ", cut.split('\n').count());
+    for (saved, cause) in [
+        (cut.to_owned(), "ends inside an object"),
+        (format!("{cut}\u{1}\"]"), "not valid JSON"),
+    ] {
+        plan(&dedicated(), saved, &[])
+            .exits(2)
+            .stderr_has(cause)
+            .stderr_has(&place);
+    }
+}
+
+#[test]
 fn a_file_that_cannot_be_planned_is_refused_with_the_cause_and_no_value() {
     let secret =
         |rest: &str| format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: s}}\n{rest}");
@@ -74,6 +131,10 @@ fn a_file_that_cannot_be_planned_is_refused_with_the_cause_and_no_value() {
     for (objects, cause) in [
         (String::new(), "stdin: the file is empty"),
         ("NAME STATUS\na Ready\n".into(), "object 1 has no kind"),
+        (
+            "{metadata: {name: a}}".into(),
+            "add `apiVersion: v1` and `kind: Node`",
+        ),
         (list(&[fixtures::pod("web", "a")]), "no node and no Secret"),
         (list(&[a.clone(), a.clone()]), "the Node a is listed twice"),
         (

@@ -113,7 +113,7 @@ pub(super) async fn everything(cluster: &Cluster, jobs: &[Job<'_>], guard: Guard
     // No rule matches on taints, so only new labels get a reply.
     let relabels = |edit: &Edit| edit.before.labels != edit.after().labels;
     let policy = match guard == Guard::OwnTaints && edits.iter().any(relabels) {
-        true => live_policy(cluster).await,
+        true => Install::live_policy(cluster).await,
         false => Ok(None),
     };
     let (mut sites, mut replies) = (Sites::default(), BTreeMap::new());
@@ -157,12 +157,6 @@ pub(super) async fn everything(cluster: &Cluster, jobs: &[Job<'_>], guard: Guard
         preview,
         guarded_evictions,
     }
-}
-
-/// `None` if none is stored.
-async fn live_policy(cluster: &Cluster) -> anyhow::Result<Option<Policy>> {
-    let stored = Install::locate(cluster, None).await?.stored().await?;
-    Ok((stored.policy.transpose()?).map(|policy| policy.with_pause(stored.paused)))
 }
 
 fn describe(replies: &BTreeMap<Change, usize>) -> Vec<String> {
