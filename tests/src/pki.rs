@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    KeyPair, KeyUsagePurpose, SigningKey,
 };
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -68,6 +69,23 @@ impl Ca {
         self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)
     }
 
+    /// An X.509 version 1 client certificate, as `openssl x509 -req` makes without extensions.
+    pub fn client_v1(&self, user: &str) -> Pair {
+        let Pair { cert, key } = self.client(user, &[]);
+        let certificate = certificates(&cert).remove(0);
+        let parts = der_members(&certificate);
+        // What lies between the version and the extensions.
+        let signed = der(SEQUENCE, &der_members(parts[0])[1..7].concat());
+        let signature = self.0.key().sign(&signed).expect("a usable key");
+        let signature = der(BIT_STRING, &[&[0], &*signature].concat());
+        let certificate = der(SEQUENCE, &[&signed, parts[1], &signature].concat());
+        let cert = format!(
+            "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+            BASE64_STANDARD.encode(certificate)
+        );
+        Pair { cert, key }
+    }
+
     fn sign(&self, mut params: CertificateParams, usage: ExtendedKeyUsagePurpose) -> Pair {
         params.extended_key_usages = vec![usage];
         let key = new_key();
@@ -106,6 +124,34 @@ impl Pair {
             PrivateKeyDer::from_pem_slice(self.key.as_bytes()).expect("a PEM key"),
         )
     }
+}
+
+const SEQUENCE: u8 = 0x30;
+const BIT_STRING: u8 = 0x03;
+
+fn der(tag: u8, content: &[u8]) -> Vec<u8> {
+    let length = u16::try_from(content.len()).expect("a small certificate");
+    let head = match length.to_be_bytes() {
+        [0, short @ ..0x80] => vec![tag, short],
+        [0, long] => vec![tag, 0x81, long],
+        [high, low] => vec![tag, 0x82, high, low],
+    };
+    [&head, content].concat()
+}
+
+/// The members of a DER sequence, each with its head.
+fn der_members(sequence: &[u8]) -> Vec<&[u8]> {
+    let lengths = |value: &[u8]| match value[1] {
+        0x81 => (3, usize::from(value[2])),
+        0x82 => (4, usize::from(u16::from_be_bytes([value[2], value[3]]))),
+        short => (2, usize::from(short)),
+    };
+    let (mut rest, mut members) = (&sequence[lengths(sequence).0..], Vec::new());
+    while !rest.is_empty() {
+        let (head, content) = lengths(rest);
+        members.extend(rest.split_off(..head + content));
+    }
+    members
 }
 
 fn provider() -> Arc<rustls::crypto::CryptoProvider> {

@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use nodestamp_shared::secrets::{redact::without_dumps, value::REDACTED};
 use serde_json::Value;
+use tower::BoxError;
+
+use super::connection::root_cause;
 
 /// A failed request. For a Secret, the text has already been cleared of values.
 #[derive(Clone, Debug)]
@@ -67,22 +70,10 @@ impl ApiError {
         Self::Status { code, message }
     }
 
-    pub(super) fn from_transport(server: &str, error: &kube::Error) -> Self {
-        let mut connecting = false;
-        let mut root: &(dyn std::error::Error + 'static) = error;
-        while let Some(source) = root.source() {
-            connecting |= source
-                .downcast_ref::<hyper_util::client::legacy::Error>()
-                .is_some_and(|error| error.is_connect());
-            root = source;
-        }
-        let (server, cause) = (server.to_owned(), root.to_string());
-        match error {
-            kube::Error::Auth(_) => Self::Unreachable {
-                server,
-                cause: "the credentials could not be renewed".into(),
-            },
-            _ if connecting => Self::Unreachable { server, cause },
+    pub(super) fn from_transport(server: &str, error: &BoxError) -> Self {
+        let (server, cause) = (server.to_owned(), root_cause(&**error));
+        match error.downcast_ref::<hyper_util::client::legacy::Error>() {
+            Some(error) if error.is_connect() => Self::Unreachable { server, cause },
             _ => Self::Broken { server, cause },
         }
     }

@@ -1,24 +1,27 @@
 //! One request: its deadline, the retries that are always safe, warnings and the `-v` log.
 //!
-//! A write is sent again only after a 429, which the server gives before it does any work. What to
+//! A write is sent again only after a 429 or a 401, which the server gives before it does any work. What to
 //! do about a write whose answer was lost is the pipeline's decision.
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
+use std::rc::Rc;
 use std::time::Duration;
 
 use backon::Retryable;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER, WARNING};
 use http::{HeaderMap, Method, Response};
-use kube::client::Body;
+use http_body_util::BodyExt;
 use nodestamp_shared::input::backoff;
 use nodestamp_shared::secrets::redact::Scrubber;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep_until, timeout_at};
+use tower::BoxError;
 
 use super::ApiError;
 use super::address::Url;
+use super::connection::{Body, Connection, Session};
 use crate::console::terminal;
 
 /// How often a read is sent again when it meets a 5xx or a broken connection.
@@ -60,8 +63,7 @@ impl Request<'_> {
 }
 
 pub(super) struct Http {
-    client: kube::Client,
-    server: String,
+    connection: Connection,
     timeout: Duration,
     verbose: bool,
     /// A 429 holds back every request, not only the one that met it.
@@ -71,10 +73,9 @@ pub(super) struct Http {
 }
 
 impl Http {
-    pub fn new(client: kube::Client, server: String, timeout: Duration, verbose: bool) -> Self {
+    pub fn new(connection: Connection, timeout: Duration, verbose: bool) -> Self {
         Self {
-            client,
-            server,
+            connection,
             timeout,
             verbose,
             not_before: Cell::new(Instant::now()),
@@ -90,9 +91,48 @@ impl Http {
 
     /// Sends a request and parses its whole answer, within the request timeout.
     pub async fn json<T: DeserializeOwned>(&self, request: &Request<'_>) -> Result<T, ApiError> {
+        self.authenticated(async |session| self.read_json(session, request).await)
+            .await
+    }
+
+    /// Sends a request whose answer is a stream. Only its start has a deadline.
+    pub async fn stream(&self, request: &Request<'_>) -> Result<Body, ApiError> {
+        let deadline = || Instant::now() + self.timeout;
+        self.authenticated(async |session| self.open(session, request, deadline()).await)
+            .await
+    }
+
+    /// Runs `exchange` with valid credentials, and once more if they are refused and new ones can be
+    /// had. Getting them is outside the request timeout, because a person may have to log in.
+    async fn authenticated<T>(
+        &self,
+        exchange: impl AsyncFn(&Session) -> Result<T, ApiError>,
+    ) -> Result<T, ApiError> {
+        let session = self.session().await?;
+        match exchange(&session).await {
+            Err(error) if error.code() == Some(401) && self.connection.refuse(&session) => {
+                exchange(&*self.session().await?).await
+            }
+            result => result,
+        }
+    }
+
+    async fn session(&self) -> Result<Rc<Session>, ApiError> {
+        let session = self.connection.session().await;
+        session.map_err(|error| ApiError::Unreachable {
+            server: self.connection.server.clone(),
+            cause: format!("the credentials could not be renewed: {error:#}"),
+        })
+    }
+
+    async fn read_json<T: DeserializeOwned>(
+        &self,
+        session: &Session,
+        request: &Request<'_>,
+    ) -> Result<T, ApiError> {
         let deadline = Instant::now() + self.timeout;
         let attempt = || async {
-            let body = self.open(request, deadline).await?;
+            let body = self.open(session, request, deadline).await?;
             let bytes = self.read(body, deadline).await?;
             // serde's message could quote the body.
             serde_json::from_slice(&bytes).map_err(|_| self.broken("not the expected JSON"))
@@ -106,17 +146,17 @@ impl Http {
         attempt.retry(delays).when(is_worth_repeating).await
     }
 
-    /// Sends a request whose answer is a stream. Only its start has a deadline.
-    pub async fn stream(&self, request: &Request<'_>) -> Result<Body, ApiError> {
-        self.open(request, Instant::now() + self.timeout).await
-    }
-
-    async fn open(&self, request: &Request<'_>, deadline: Instant) -> Result<Body, ApiError> {
+    async fn open(
+        &self,
+        session: &Session,
+        request: &Request<'_>,
+        deadline: Instant,
+    ) -> Result<Body, ApiError> {
         loop {
             if self.not_before.get() > Instant::now() {
                 sleep_until(self.not_before.get()).await;
             }
-            let (head, body) = self.send(request, deadline).await?.into_parts();
+            let (head, body) = self.send(session, request, deadline).await?.into_parts();
             let code = head.status.as_u16();
             self.answered.set(self.answered.get() || code != 401);
             self.show_warnings(request, &head.headers);
@@ -143,35 +183,37 @@ impl Http {
 
     async fn send(
         &self,
+        session: &Session,
         request: &Request<'_>,
         deadline: Instant,
     ) -> Result<Response<Body>, ApiError> {
+        let url = format!("{}{}", self.connection.server, request.url.0);
         let builder = http::Request::builder()
             .method(&request.method)
-            .uri(&request.url.0)
+            .uri(&url)
             .header(ACCEPT, request.accept);
         let outgoing = match &request.body {
             Some((content_type, bytes)) => builder
                 .header(CONTENT_TYPE, *content_type)
-                .body(Body::from(bytes.clone())),
-            None => builder.body(Body::empty()),
+                .body(bytes.clone()),
+            None => builder.body(Bytes::new()),
         };
         let outgoing = outgoing.map_err(|error| ApiError::Unreachable {
-            server: self.server.clone(),
+            server: self.connection.server.clone(),
             cause: error.to_string(),
         })?;
         let started = Instant::now();
-        let result = self.within(deadline, self.client.send(outgoing)).await;
+        let result = self
+            .within(deadline, self.connection.send(session, outgoing))
+            .await;
         if self.verbose {
             let outcome = match &result {
                 Ok(response) => response.status().to_string(),
                 Err(_) => "no answer".into(),
             };
             terminal::note(format_args!(
-                "{} {}{} {outcome} in {} ms",
+                "{} {url} {outcome} in {} ms",
                 request.method,
-                self.server,
-                request.url.0,
                 started.elapsed().as_millis()
             ));
         }
@@ -179,18 +221,20 @@ impl Http {
     }
 
     async fn read(&self, body: Body, deadline: Instant) -> Result<Bytes, ApiError> {
-        self.within(deadline, body.collect_bytes()).await
+        Ok(self.within(deadline, body.collect()).await?.to_bytes())
     }
 
     async fn within<T>(
         &self,
         deadline: Instant,
-        step: impl Future<Output = kube::Result<T>>,
+        step: impl Future<Output = Result<T, BoxError>>,
     ) -> Result<T, ApiError> {
         match timeout_at(deadline, step).await {
-            Ok(result) => result.map_err(|error| ApiError::from_transport(&self.server, &error)),
+            Ok(result) => {
+                result.map_err(|error| ApiError::from_transport(&self.connection.server, &error))
+            }
             Err(_) => Err(ApiError::TimedOut {
-                server: self.server.clone(),
+                server: self.connection.server.clone(),
                 after: self.timeout,
             }),
         }
@@ -198,7 +242,7 @@ impl Http {
 
     pub fn broken(&self, cause: &str) -> ApiError {
         ApiError::Broken {
-            server: self.server.clone(),
+            server: self.connection.server.clone(),
             cause: cause.into(),
         }
     }

@@ -1,7 +1,7 @@
 //! The API server, as untyped JSON: typed structs would drop the fields that they do not know.
 
 mod address;
-mod config;
+mod connection;
 mod discovery;
 mod error;
 mod http;
@@ -18,7 +18,8 @@ use serde_json::{Value, json};
 
 use self::address::Url;
 pub use self::address::{Filter, Target};
-pub use self::config::ConnectionArgs;
+use self::connection::Connection;
+pub use self::connection::ConnectionArgs;
 pub use self::error::ApiError;
 pub use self::http::jitter;
 pub(crate) use self::http::retry_delay;
@@ -41,12 +42,9 @@ pub enum Commit {
 impl Cluster {
     /// Reads the kubeconfig and credentials. Nothing is sent yet.
     pub fn connect(args: &ConnectionArgs) -> Result<Self> {
-        let config = args.config()?;
-        let namespace = config.default_namespace.clone();
-        let server = config.cluster_url.to_string();
-        let server = server.trim_end_matches('/').to_owned();
-        let client = config::client(config)?;
-        let http = Http::new(client, server, args.request_timeout, args.verbose > 0);
+        let connection = Connection::prepare(args)?;
+        let namespace = connection.namespace.clone();
+        let http = Http::new(connection, args.request_timeout, args.verbose > 0);
         Ok(Self { http, namespace })
     }
 
