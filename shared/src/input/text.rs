@@ -7,10 +7,11 @@ use crate::input::invalid::{Invalid, Place};
 /// An error gives a place and never the content, which may be secret.
 pub fn decode(bytes: &[u8]) -> Result<String, Invalid> {
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
-    let text = text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n");
+    let text = text.trim_start_matches('\u{feff}');
+    let text = match text.contains('\r') {
+        true => text.replace("\r\n", "\n").replace('\r', "\n"),
+        false => text.to_owned(),
+    };
     if malformed {
         let message = format!("the text is not {}", encoding.name());
         return Err(not_text(message, &text, char::REPLACEMENT_CHARACTER));
