@@ -2,3 +2,4 @@
 #![cfg(test)]
 
 mod harness;
+mod kubelet_restart;

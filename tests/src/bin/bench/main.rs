@@ -9,9 +9,11 @@ mod fleet;
 mod growth;
 mod job;
 mod load;
+mod population;
 mod reviews;
 mod servers;
 mod table;
+mod workloads;
 mod writes;
 
 use std::process::ExitCode;
@@ -20,11 +22,12 @@ use table::Row;
 
 type Group = (&'static str, fn() -> Vec<Row>);
 
-const GROUPS: [Group; 5] = [
+const GROUPS: [Group; 6] = [
     ("reviews", reviews::measure),
     ("writes", writes::measure),
     ("fleet", fleet::measure),
     ("commands", commands::measure),
+    ("workloads", workloads::measure),
     ("growth", growth::measure),
 ];
 
