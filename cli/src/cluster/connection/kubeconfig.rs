@@ -196,9 +196,13 @@ impl<T: Clone> Entries<T> {
         self.find(name)?.ok_or_else(|| self.missing(name))
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.iter().map(|entry| entry.0.as_str())
+    }
+
     pub fn missing(&self, name: &str) -> Invalid {
         let error = Invalid::new(format!("the kubeconfig has no {} {name:?}", self.kind));
-        let known: Vec<&str> = self.entries.iter().map(|entry| entry.0.as_str()).collect();
+        let known: Vec<&str> = self.names().collect();
         match known.as_slice() {
             [] => error,
             _ => error.hint(format!("it has {}", known.join(", "))),

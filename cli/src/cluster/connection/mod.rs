@@ -11,10 +11,12 @@
 //! client write_back    sockets, tunnels and HTTP; saving renewed tokens
 //! tls proxy            whom to trust, and the client certificate; which proxy
 //! flags kubeconfig     what people write
+//! crypto               the ciphers and keys under TLS
 //! ```
 
 mod client;
 mod credentials;
+mod crypto;
 mod exec;
 mod flags;
 mod kubeconfig;
@@ -38,6 +40,7 @@ pub use self::client::{Body, root_cause};
 use self::client::{Client, Route};
 use self::credentials::{Credentials, Source};
 pub use self::flags::ConnectionArgs;
+use self::kubeconfig::Kubeconfig;
 use self::settings::Settings;
 
 pub struct Connection {
@@ -114,5 +117,13 @@ impl Connection {
             headers.insert(AUTHORIZATION, authorization.clone());
         }
         session.client.send(request).await
+    }
+}
+
+impl ConnectionArgs {
+    /// Those of the kubeconfig that these flags name.
+    pub(crate) fn context_names(&self) -> Result<Vec<String>> {
+        let kubeconfig = Kubeconfig::find(self.kubeconfig.as_deref())?;
+        Ok(kubeconfig.contexts.names().map(str::to_owned).collect())
     }
 }

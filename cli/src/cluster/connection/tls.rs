@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nodestamp_shared::input::invalid::Invalid;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -16,6 +16,8 @@ use rustls::{
 use x509_parser::certificate::X509Certificate;
 use x509_parser::parse_x509_certificate;
 use x509_parser::x509::X509Version;
+
+use super::crypto::provider;
 
 /// Which servers' certificates to accept.
 #[derive(Clone, Debug)]
@@ -101,10 +103,6 @@ impl PartialEq for ClientCertificate {
     fn eq(&self, other: &Self) -> bool {
         self.0.cert == other.0.cert
     }
-}
-
-fn provider() -> CryptoProvider {
-    crypto::aws_lc_rs::default_provider()
 }
 
 fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
