@@ -29,6 +29,10 @@ pub use crate::released::*;
 
 /// Runs the command line `args`, whose first word is the program's name.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> Exit {
+    let args: Vec<OsString> = args.into_iter().collect();
+    if let Some(exit) = commands::completion::answer(&args) {
+        return exit;
+    }
     let cli: line::Line = match line::read(args) {
         Ok(cli) => cli,
         Err(exit) => return exit,

@@ -8,6 +8,7 @@ mod http;
 pub(crate) mod install;
 mod kind;
 mod list;
+mod names;
 mod watch;
 
 use ::http::Method;

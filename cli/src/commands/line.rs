@@ -75,7 +75,7 @@ pub enum Command {
     Pause(WriteArgs),
     /// End a pause
     Resume(WriteArgs),
-    /// Print a script that completes nodestamp's commands and flags
+    /// Print a script that completes nodestamp's commands, flags and names
     #[command(after_help = "Examples:
   source <(nodestamp completion bash)
   nodestamp completion fish > ~/.config/fish/completions/nodestamp.fish")]

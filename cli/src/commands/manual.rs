@@ -1,22 +1,14 @@
-//! What is generated from the command line's definition: completions, the man page, the reference.
+//! What is generated from the command line's definition: the man page and the reference.
 
 use std::fmt::Write;
 
 use anyhow::Result;
 use clap::{Arg, Command, CommandFactory};
-use clap_complete::Shell;
 use clap_mangen::Man;
 
 use crate::commands::line::Line;
 use crate::console::exit::Exit;
 use crate::console::terminal;
-
-pub(crate) fn completion(shell: Shell) -> Exit {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Line::command(), "nodestamp", &mut script);
-    terminal::raw(&script);
-    Exit::Done
-}
 
 /// One page, with a section for each command.
 pub(crate) fn man_page() -> Result<Exit> {

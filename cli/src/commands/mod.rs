@@ -1,5 +1,6 @@
 //! The commands, a file or a folder each.
 
+pub mod completion;
 pub mod edit;
 mod label;
 pub mod line;
@@ -38,7 +39,7 @@ async fn dispatch_released(command: &Command, connection: &ConnectionArgs) -> Re
         Command::Status(args) => status::run(args, connection).await,
         Command::Pause(write) => pause::run(Switch::Pause, write, connection).await,
         Command::Resume(write) => pause::run(Switch::Resume, write, connection).await,
-        Command::Completion { shell } => Ok(manual::completion(*shell)),
+        Command::Completion { shell } => Ok(completion::print_script(*shell)),
         Command::Man => manual::man_page(),
     }
 }
