@@ -92,6 +92,7 @@ image: $(if $(SERVERS),,server cross-servers)
 dist:
 	cargo build --profile $(PROFILE) --locked -p nodestamp
 	deploy/pack-cli $(TARGET_DIR)/$(PROFILE_DIR)/nodestamp $(VERSION) $(DIST)
+	deploy/pack-release $(VERSION) $(DIST)
 
 # BENCH names the groups to run; empty, all of them.
 bench: server

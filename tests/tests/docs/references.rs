@@ -60,7 +60,10 @@ fn every_make_target_exists() {
             .map(|(_, text)| format!("\n{text}").replace("\nmake ", "`make "));
         let text = code.collect::<String>() + &page.prose();
         for rest in text.split("`make ").skip(1) {
-            let target = rest.split(|c: char| !c.is_alphabetic()).next().unwrap();
+            let target = rest
+                .split(|c: char| !c.is_alphabetic() && c != '-')
+                .next()
+                .unwrap();
             assert!(
                 makefile.contains(&format!("\n{target}:")),
                 "{}: make {target}",
