@@ -1,5 +1,5 @@
 # The policy's text, as in `--set-file policy=policy.yaml`.
-# Left empty, the chart does not manage the ConfigMap nodestamp-policy.
+# Left empty, the chart leaves the ConfigMap nodestamp-policy as it is, or to you.
 policy: ""
 
 image:
@@ -23,6 +23,15 @@ webhook:
   timeoutSeconds: 3
   # PEM. When set, only a client with a certificate from this CA may call the webhook.
   clientCA: ""
+  # Put on both webhook configurations. This one keeps AKS from editing their namespaceSelector,
+  # which would make the next `helm upgrade` fail with a conflict.
+  annotations:
+    admissions.enforcer/disabled: "true"
+
+joinGuard:
+  # Have the API server put readiness.k8s.io/nodestamp:NoSchedule on each new node, so that one that
+  # joins while no replica answers takes no pod until it is stamped. It needs MutatingAdmissionPolicy.
+  enabled: false
 
 protection:
   # Refuse changes to nodes' labels and taints, and updates and deletions of Secrets, while no
@@ -83,11 +92,15 @@ resources:
   limits: {memory: 320Mi}
 
 priorityClassName: system-cluster-critical
-# Every NoSchedule taint, so that the server can always start and lift its own gates.
-tolerations:
-  - {operator: Exists, effect: NoSchedule}
+# A list, or `auto`. Where `policy` is version 2, `auto` is its gates, the join guard, not-ready,
+# CriticalAddonsOnly and the control-plane role. Otherwise the gates are unknown, and it is every
+# NoSchedule taint, a cordon's too.
+tolerations: auto
+# Added to those.
+extraTolerations: []
 nodeSelector:
   kubernetes.io/os: linux
+# A podAntiAffinity here replaces the preference for different zones.
 affinity: {}
 podAnnotations: {}
 podLabels: {}

@@ -24,7 +24,7 @@ fn objects(values: &Value, kind: &str) -> Vec<Value> {
         .collect()
 }
 
-fn pod_spec(values: &Value) -> Value {
+pub fn pod_spec(values: &Value) -> Value {
     objects(values, "Deployment")[0]["spec"]["template"]["spec"].take()
 }
 
@@ -74,6 +74,12 @@ fn a_mistaken_value_is_refused_by_name() {
         (json!({"webhook": {"url": "http://example.com"}}), "url"),
         (json!({"policy": {"version": 1}}), "policy"),
         (json!({"adminPort": 8443}), "adminPort"),
+        (json!({"tolerations": "all"}), "tolerations"),
+        // No cluster is asked here, so none serves MutatingAdmissionPolicy.
+        (
+            json!({"joinGuard": {"enabled": true}}),
+            "--register-with-taints",
+        ),
     ] {
         template(&values).exits(1).stderr_has(name);
     }
@@ -216,4 +222,58 @@ fn the_policy_value_is_stored_byte_for_byte() {
             policy
         );
     }
+}
+
+#[test]
+fn both_webhook_configurations_keep_aks_away_unless_told_otherwise() {
+    const AKS: &str = "admissions.enforcer/disabled";
+    for kind in [
+        "MutatingWebhookConfiguration",
+        "ValidatingWebhookConfiguration",
+    ] {
+        let annotations = |given: Value| {
+            objects(&json!({"webhook": {"annotations": given}}), kind)[0]["metadata"]["annotations"]
+                .take()
+        };
+        assert_eq!(
+            annotations(json!({"a": "b"})),
+            json!({AKS: "true", "a": "b"})
+        );
+        assert_eq!(annotations(json!({AKS: null})), Value::Null);
+    }
+}
+
+#[test]
+fn an_upgrade_that_forgets_the_policy_keeps_it_and_its_tolerations() {
+    let policy = "version: 2\r\nnodes: [{name: g, gate: {taint: 'agent:NoSchedule', until: [{condition: A=True}]}}]\n";
+    let site = Installation::start(Setup {
+        replicas: 0,
+        values: json!({"policy": policy}),
+        ..Setup::default()
+    });
+    let admin = site.admin();
+    let deployment = paths::deployment(NAMESPACE, "nodestamp");
+    let before = admin.get(&deployment).succeeds()["spec"].take();
+    for _ in 0..2 {
+        site.upgrade(&json!({}))
+            .succeeds()
+            .stdout_has("the stored policy stays");
+        assert_eq!(
+            admin.get(POLICY_PATH).succeeds()["data"]["policy.yaml"],
+            policy
+        );
+        assert_eq!(admin.get(&deployment).succeeds()["spec"], before);
+    }
+}
+
+#[test]
+fn an_upgrade_does_not_take_over_a_policy_that_the_chart_did_not_store() {
+    let site = Installation::start(Setup {
+        replicas: 0,
+        ..Setup::policy("version: 1")
+    });
+    site.upgrade(&json!({})).succeeds();
+    site.uninstall();
+    let stored = site.admin().get(POLICY_PATH).succeeds();
+    assert_eq!(stored["data"]["policy.yaml"], "version: 1");
 }

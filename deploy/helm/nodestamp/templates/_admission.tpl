@@ -5,9 +5,13 @@ refuses the write, and under Ignore it skips the webhook silently. So every read
 
 {{- define "nodestamp.webhookMetadata" -}}
 {{ include "nodestamp.clusterMetadata" . }}
+{{- $annotations := deepCopy (.Values.webhook.annotations | default dict) }}
 {{- if .Values.certManager.enabled }}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (print .Release.Namespace "/nodestamp") }}
+{{- end }}
+{{- with $annotations }}
 annotations:
-  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/nodestamp
+  {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- end }}
 

@@ -1,5 +1,5 @@
 {{- /* `data` is not last, because Helm trims the end of a document and would take a final newline with it. */}}
-{{- with .Values.policy }}
+{{- with include "nodestamp.policy" . }}
 ---
 apiVersion: v1
 kind: ConfigMap

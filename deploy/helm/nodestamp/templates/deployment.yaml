@@ -41,22 +41,38 @@ spec:
         - name: {{ quote . }}
         {{- end }}
       {{- end }}
-      {{- range $field := list "nodeSelector" "affinity" "tolerations" }}
-      {{- with index $.Values $field }}
-      {{ $field }}:
+      {{- with .Values.nodeSelector }}
+      nodeSelector:
         {{- toYaml . | nindent 8 }}
       {{- end }}
+      {{- with include "nodestamp.tolerations" . | fromYamlArray }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
       {{- end }}
-      # A preference, so that both replicas also run in a cluster of one node.
+      # Preferences, so that both replicas also run in a cluster of one node. Zones are no second
+      # constraint: the scheduler would then ignore both on nodes that have no zone.
       topologySpreadConstraints:
-        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-        - topologyKey: {{ . }}
+        - topologyKey: kubernetes.io/hostname
           maxSkew: 1
           whenUnsatisfiable: ScheduleAnyway
           matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels:
-              {{- include "nodestamp.selector" $ | nindent 14 }}
+              {{- include "nodestamp.selector" . | nindent 14 }}
+      affinity:
+        {{- $affinity := .Values.affinity | default dict }}
+        {{- with $affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        {{- if not (hasKey $affinity "podAntiAffinity") }}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: topology.kubernetes.io/zone
+                labelSelector:
+                  matchLabels:
+                    {{- include "nodestamp.selector" . | nindent 20 }}
         {{- end }}
       securityContext:
         runAsNonRoot: true

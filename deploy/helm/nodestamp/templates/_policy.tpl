@@ -1,0 +1,52 @@
+{{/*
+The text of the policy that this release manages, if any. An upgrade that leaves the value out
+keeps what the release stored before: Helm would otherwise delete the ConfigMap.
+*/}}
+{{- define "nodestamp.policy" -}}
+{{- if .Values.policy }}
+{{- .Values.policy }}
+{{- else if .Release.IsUpgrade }}
+{{- $stored := lookup "v1" "ConfigMap" .Release.Namespace "nodestamp-policy" }}
+{{- if eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $stored) .Release.Name }}
+{{- dig "data" "policy.yaml" "" $stored }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "nodestamp.joinGuard" -}}
+readiness.k8s.io/nodestamp
+{{- end }}
+
+{{/*
+The pods' tolerations, as a YAML list. The server must be able to start behind every taint that only
+it can lift. A policy that does not parse counts as unknown here; the server says what is wrong with it.
+*/}}
+{{- define "nodestamp.tolerations" -}}
+{{- $guard := dict "key" (include "nodestamp.joinGuard" .) "operator" "Exists" "effect" "NoSchedule" }}
+{{- $policy := include "nodestamp.policy" . | fromYaml }}
+{{- $all := list }}
+{{- if not (kindIs "string" .Values.tolerations) }}
+  {{- $all = .Values.tolerations | default list }}
+  {{- if (.Values.joinGuard).enabled }}
+    {{- $all = append $all $guard }}
+  {{- end }}
+{{- else if eq (toString $policy.version) "2" }}
+  {{- $all = list $guard (dict "key" "CriticalAddonsOnly" "operator" "Exists") }}
+  {{- $keys := list "node.kubernetes.io/not-ready" "node-role.kubernetes.io/control-plane" }}
+  {{- range ternary $policy.nodes list (kindIs "slice" $policy.nodes) }}
+    {{- if and (kindIs "map" .) (kindIs "map" .gate) }}
+      {{- if kindIs "map" .gate.taint }}
+        {{- $keys = append $keys .gate.taint.key }}
+      {{- else if kindIs "string" .gate.taint }}
+        {{- $keys = append $keys (regexFind "^[^=:]+" .gate.taint) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+  {{- range compact $keys }}
+    {{- $all = append $all (dict "key" (toString .) "operator" "Exists" "effect" "NoSchedule") }}
+  {{- end }}
+{{- else }}
+  {{- $all = list (dict "operator" "Exists" "effect" "NoSchedule") }}
+{{- end }}
+{{- concat $all (.Values.extraTolerations | default list) | uniq | toYaml }}
+{{- end }}

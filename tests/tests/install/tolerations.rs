@@ -1,0 +1,82 @@
+use serde_json::{Value, json};
+
+use crate::chart::pod_spec;
+
+const GATES: &str = "version: 2
+nodes:
+  - {name: pool, taints: {present: ['dedicated=gpu:NoSchedule']}}
+  - name: as-text
+    gate: {taint: 'example.com/agent=starting:NoSchedule', until: &up [{condition: Up=True}]}
+  - name: as-object
+    gate: {taint: {key: driver, effect: NoSchedule}, until: *up}
+";
+
+const ALWAYS: [&str; 4] = [
+    "readiness.k8s.io/nodestamp",
+    "CriticalAddonsOnly",
+    "node.kubernetes.io/not-ready",
+    "node-role.kubernetes.io/control-plane",
+];
+
+/// `*` is a toleration of every key.
+fn tolerated_keys(values: &Value) -> Vec<String> {
+    let tolerations = pod_spec(values)["tolerations"].take();
+    let key = |toleration: &Value| toleration["key"].as_str().unwrap_or("*").to_owned();
+    tolerations
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(key)
+        .collect()
+}
+
+#[test]
+fn with_a_policy_of_version_2_the_pods_tolerate_its_gates_and_no_other_of_its_taints() {
+    let as_saved_on_windows = format!("\u{feff}# Ours.\n---\n{GATES}").replace('\n', "\r\n");
+    for policy in [GATES, &as_saved_on_windows] {
+        assert_eq!(
+            tolerated_keys(&json!({"policy": policy})),
+            [&ALWAYS[..], &["example.com/agent", "driver"]].concat()
+        );
+    }
+}
+
+#[test]
+fn where_the_gates_are_not_known_the_pods_tolerate_every_no_schedule_taint() {
+    for policy in [
+        "",
+        &GATES.replace("version: 2", "version: 1"),
+        "a: [",
+        "- a",
+    ] {
+        assert_eq!(
+            pod_spec(&json!({"policy": policy}))["tolerations"],
+            json!([{"operator": "Exists", "effect": "NoSchedule"}]),
+            "{policy}"
+        );
+    }
+}
+
+#[test]
+fn a_misshapen_policy_is_left_for_the_server_to_explain() {
+    for nodes in [
+        "7",
+        "[7, null, {gate: 7}, {gate: {}}, {gate: {taint: {}}}, {gate: {taint: ':'}}]",
+    ] {
+        let policy = format!("{{version: 2, nodes: {nodes}}}");
+        assert_eq!(tolerated_keys(&json!({"policy": policy})), ALWAYS);
+    }
+}
+
+#[test]
+fn a_given_list_replaces_the_default_and_an_extra_one_adds_to_it() {
+    let own = json!([{"key": "own", "operator": "Exists"}]);
+    for (values, keys) in [
+        (json!({"policy": GATES, "tolerations": own}), &["own"][..]),
+        (json!({"tolerations": []}), &[]),
+        (json!({"tolerations": null}), &[]),
+        (json!({"extraTolerations": own}), &["*", "own"]),
+    ] {
+        assert_eq!(tolerated_keys(&values), keys, "{values}");
+    }
+}
