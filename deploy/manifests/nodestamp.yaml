@@ -50,18 +50,57 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # For gates that wait for a DaemonSet.
+  # For gates that wait for a DaemonSet, and to judge what a change does to workloads.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list]
   # For the caBundle.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [nodestamp]
     verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodestamp-viewer
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+# For `status`, `policy plan` and `policy explain`. Secrets are left out.
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [pods, persistentvolumes]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, statefulsets]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [list]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - mutatingwebhookconfigurations
+      - validatingwebhookconfigurations
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+    resourceNames: [nodestamp]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -91,11 +130,15 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [nodestamp-policy]
+    resourceNames: [nodestamp-policy, nodestamp-control]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [nodestamp-status]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nodestamp-last-good]
     verbs: [get, create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -119,6 +162,39 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodestamp-viewer
+  namespace: "nodestamp-system"
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nodestamp-policy, nodestamp-control, nodestamp-status, nodestamp-last-good]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [nodestamp]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodestamp-on-call
+  namespace: "nodestamp-system"
+  labels:
+    app.kubernetes.io/name: nodestamp
+    app.kubernetes.io/version: "0.1.0"
+# For `pause`, `resume` and `policy approve`. A pause lifts protection.
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nodestamp-control]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -4,7 +4,7 @@ pub use crate::{
     edits::user_patch,
     fleet::{forecast, status},
     input::{duration, invalid, yaml},
-    model::{gate, key, node, object, pattern, plan, record, selector, taint, template},
+    model::{key, node, object, pattern, plan, record, selector, taint, template},
     nodes::{Skipped, explain, node_plan, release},
     secrets::{check as secret_check, env_file, last_applied, rules as secret_rules},
     workloads::{autoscaler, daemon_set, eviction},
@@ -12,6 +12,10 @@ pub use crate::{
 
 pub mod edit {
     pub use crate::{edits::edit::*, model::untyped::*};
+}
+
+pub mod gate {
+    pub use crate::model::gate::{GateFacts as Surroundings, *};
 }
 
 pub mod secret_data {

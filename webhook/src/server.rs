@@ -6,9 +6,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use futures::{FutureExt, future::LocalBoxFuture};
+use futures::FutureExt;
 use kube::{Api, Client};
-use nodestamp_shared::policy::Policy;
+
 use tokio::{
     runtime::{Builder, Handle},
     signal::unix::{SignalKind, signal},
@@ -22,7 +22,7 @@ use crate::{
     flags::Flags,
     http::{self, Listener},
     reconcile,
-    source::{self, InForce},
+    source::{self, InForce, Origin},
     state::Shared,
     telemetry::{memory, metrics::Metrics},
     tls::Tls,
@@ -115,30 +115,20 @@ async fn serve(flags: &Flags, admission_runtime: &Handle) -> Result<()> {
     let admit = async { admission.await.context("the admission port failed") };
     tokio::select! {
         stopped = async { tokio::try_join!(stop.map(Ok), lead.map(Ok), admit) } => stopped.map(|_| info!("stopped")),
-        () = follow_policy(flags, client.as_ref(), policy_sender) => bail!("the policy watch ended"),
+        () = follow_policy(flags, client.clone(), policy_sender) => bail!("the policy watch ended"),
         () = tls_upkeep => bail!("the certificate upkeep ended"),
         () = admin => bail!("the admin port failed"),
     }
 }
 
-fn follow_policy<'a>(
-    flags: &'a Flags,
-    client: Option<&Client>,
-    sender: watch::Sender<InForce>,
-) -> LocalBoxFuture<'a, ()> {
-    match (&flags.policy_file, client) {
-        (Some(path), Some(_)) => source::follow_file(path, Ok, sender).boxed_local(),
-        (Some(path), None) => {
-            source::follow_file(path, Policy::without_cluster, sender).boxed_local()
-        }
-        (None, client) => {
-            let client = client
-                .expect("without a policy file there is a cluster")
-                .clone();
-            let api = Api::namespaced(client, &flags.namespace);
-            source::follow_config_map(api, &flags.policy_configmap, sender).boxed_local()
-        }
-    }
+async fn follow_policy(flags: &Flags, client: Option<Client>, sender: watch::Sender<InForce>) {
+    let origin = match flags.policy_file.clone() {
+        Some(path) if client.is_none() => return source::follow_alone(path, sender).await,
+        Some(path) => Origin::File(path),
+        None => Origin::ConfigMap(flags.policy_configmap.clone()),
+    };
+    let client = client.expect("without a policy file there is a cluster");
+    source::follow(client, &flags.namespace, origin, sender).await;
 }
 
 /// Reconciles whenever this replica holds the Lease, until the server stops.
@@ -153,8 +143,8 @@ async fn lead(flags: &Flags, client: &Client, shared: &Shared) {
         flags.lease_duration,
     );
     let terms = async {
-        let name = cluster::own_user_name(client.clone()).await;
-        shared.user.get_or_init(|| name);
+        let user = cluster::own_user(client.clone()).await;
+        shared.user.get_or_init(|| user.name.clone());
         // A replica with no good policy must not keep the Lease from one that has one.
         if shared
             .in_force
@@ -172,7 +162,7 @@ async fn lead(flags: &Flags, client: &Client, shared: &Shared) {
             tokio::select! {
                 biased;
                 () = election.keep(&term) => {}
-                () = reconcile::run(client, shared, &identity, &term) => {}
+                () = reconcile::run(client, shared, &identity, &user.uid, &term) => {}
             }
             shared.metrics.leader.set(0);
             shared.metrics.clear_fleet();

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use jiff::{SignedDuration, Timestamp};
 use nodestamp_shared::admission::{PROBE_ANNOTATION, PROBE_WARNING};
-use nodestamp_shared::fleet::status::{self, DEFAULT_NAMESPACE, Status};
+use nodestamp_shared::fleet::status::{self, DEFAULT_NAMESPACE};
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::policy::{self, CONFIG_MAP_KEY, PAUSED_ANNOTATION, Policy};
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::cluster::{Cluster, ConnectionArgs, Kind, Target};
 use crate::console::exit::Refused;
+use nodestamp_shared::fleet::report::Report;
 
 pub const POLICY_CONFIG_MAP: &str = "nodestamp-policy";
 /// The name of each of the chart's cluster-wide objects.
@@ -22,7 +23,7 @@ const NAME: &str = "nodestamp";
 const LONGEST_WATCH: Duration = Duration::from_millis(7500);
 
 pub struct Install<'a> {
-    cluster: &'a Cluster,
+    pub(super) cluster: &'a Cluster,
     pub namespace: String,
     /// The ValidatingWebhookConfiguration, or null if there is none that we may read.
     validating: Value,
@@ -39,7 +40,7 @@ pub struct Stored {
 pub struct Leader {
     pub name: String,
     /// `None` until this leader has published one.
-    pub status: Option<Status>,
+    pub report: Option<Report>,
 }
 
 /// What became of a dry-run write that the webhook marks.
@@ -116,11 +117,12 @@ impl<'a> Install<'a> {
     }
 
     pub async fn stored(&self) -> Result<Stored> {
-        let config_map = self.get("ConfigMap", POLICY_CONFIG_MAP).await?;
+        let (config_map, control) =
+            tokio::try_join!(self.get("ConfigMap", POLICY_CONFIG_MAP), self.control())?;
         let text = config_map["data"][CONFIG_MAP_KEY].as_str();
         Ok(Stored {
             policy: text.map(Policy::load),
-            paused: is_paused(&config_map),
+            paused: is_paused(&config_map) || control.paused,
         })
     }
 
@@ -143,15 +145,15 @@ impl<'a> Install<'a> {
         let Some(name) = self.live_holder().await? else {
             return Ok(None);
         };
-        let status = self.last_status().await?;
+        let report = self.last_report().await?;
         Ok(Some(Leader {
-            status: status.filter(|status| status.leader == name),
+            report: report.filter(|report| report.status.leader == name),
             name,
         }))
     }
 
     /// What was last published, by a server that may have gone since.
-    pub async fn last_status(&self) -> Result<Option<Status>> {
+    pub async fn last_report(&self) -> Result<Option<Report>> {
         let config_map = self.get("ConfigMap", status::CONFIG_MAP).await?;
         let text = config_map["data"][status::CONFIG_MAP_KEY].as_str();
         Ok(text.and_then(|text| serde_json::from_str(text).ok()))
@@ -205,12 +207,12 @@ impl<'a> Install<'a> {
         }
     }
 
-    fn target(&self, kind: &'static str, name: &str) -> Target {
+    pub fn target(&self, kind: &'static str, name: &str) -> Target {
         Target::new(Kind::of(kind), &self.namespace, name)
     }
 
     /// Null if it does not exist.
-    async fn get(&self, kind: &'static str, name: &str) -> Result<Value> {
+    pub(super) async fn get(&self, kind: &'static str, name: &str) -> Result<Value> {
         let read = self.cluster.get(&self.target(kind, name)).await;
         let read = read.with_context(|| format!("cannot read the {kind} {name}"))?;
         Ok(read.unwrap_or_default())

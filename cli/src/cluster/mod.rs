@@ -9,6 +9,7 @@ pub(crate) mod install;
 mod kind;
 mod list;
 mod names;
+pub(crate) mod rollout;
 mod watch;
 
 use ::http::Method;

@@ -70,8 +70,8 @@ pub enum Command {
     Status(status::StatusArgs),
     /// Put every rule in audit, so that nothing is changed or denied; gates still lift
     ///
-    /// It sets the annotation nodestamp.io/paused on the policy's ConfigMap, and works while the
-    /// stored policy is invalid or missing.
+    /// It sets the pause in the ConfigMap nodestamp-control and as the annotation nodestamp.io/paused
+    /// on the policy's, and either is enough. It works while the stored policy is invalid or missing.
     Pause(WriteArgs),
     /// End a pause
     Resume(WriteArgs),

@@ -9,12 +9,12 @@ use crate::cluster::install::{self, Install, POLICY_CONFIG_MAP};
 use crate::cluster::{ConnectionArgs, Target};
 use crate::console::exit::Exit;
 use crate::console::terminal;
-use crate::pipeline::select::Selection;
 use crate::{flags::Format, report::Report};
 use crate::{
     flags::WriteArgs,
     pipeline::{Pipeline, Planner, Step, Write},
 };
+use nodestamp_shared::{Map, fleet::control::PAUSED_KEY};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Switch {
@@ -25,10 +25,28 @@ pub enum Switch {
 pub async fn run(switch: Switch, write: &WriteArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let pipeline = Pipeline::connect(connection, write)?;
     let install = Install::find(&pipeline.cluster, connection).await?;
-    let mut selection = Selection::named("configmap", &[POLICY_CONFIG_MAP.to_owned()])?;
-    selection.namespace = Some(install.namespace.clone());
-    let report = pipeline.run(&selection, &switch, None, Report::new(write));
-    let report = report.await?;
+    let edit_control = |data: &mut Map| match switch {
+        Switch::Pause => data.extend([(PAUSED_KEY.to_owned(), "true".to_owned())]),
+        Switch::Resume => data.retain(|key, _| key != PAUSED_KEY),
+    };
+    let annotation = pipeline
+        .write_config_map(&install, POLICY_CONFIG_MAP, &switch)
+        .await?;
+    let skips_control = switch == Switch::Resume && !install.control().await?.paused;
+    let mut items = vec![annotation];
+    if !skips_control {
+        items.push(pipeline.edit_control(&install, &edit_control).await?);
+    }
+
+    // Either one pauses, so one is enough.
+    let is_paused = switch == Switch::Pause && items.iter().any(|item| item.error.is_none());
+    let mut report = Report::new(write);
+    for item in items {
+        match &item.error {
+            Some(problem) if is_paused => terminal::warn(item.titled(problem)),
+            _ => report.add(item),
+        }
+    }
     if report.succeeded() && !write.is_dry_run() && write.output == Format::Text {
         let has_policy = async || install.stored().await.is_ok_and(|s| s.policy.is_some());
         terminal::note(match switch {

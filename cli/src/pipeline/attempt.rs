@@ -76,7 +76,7 @@ impl Budget {
 }
 
 impl Pipeline<'_> {
-    pub(super) async fn carry_out(&self, mut job: Job<'_>) -> Item {
+    pub(crate) async fn carry_out(&self, mut job: Job<'_>) -> Item {
         let Some(step) = job.pending() else {
             return job.into_item(Status::Unchanged);
         };

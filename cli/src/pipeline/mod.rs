@@ -1,6 +1,7 @@
 //! The one loop that all commands share: select, read, plan, preview, write, report.
 
 mod attempt;
+pub(crate) mod control;
 pub mod evictions;
 mod fate;
 mod job;
@@ -8,6 +9,7 @@ mod planner;
 pub(crate) mod preview;
 mod recreate;
 pub(crate) mod references;
+pub(crate) mod rollout;
 pub mod select;
 pub(crate) mod wait;
 

@@ -125,7 +125,7 @@ pub trait Planner {
     }
 }
 
-fn undone(missing: &[Change]) -> Invalid {
+pub(super) fn undone(missing: &[Change]) -> Invalid {
     let missing: Vec<String> = missing.iter().map(Change::to_string).collect();
     Invalid::new(format!(
         "the server accepted the write, but undid: {}",

@@ -6,6 +6,7 @@ mod abridge;
 mod config_map;
 mod decision;
 mod node;
+mod node_update;
 mod protect;
 mod review;
 mod secret;
@@ -41,7 +42,13 @@ impl Review<'_> {
     /// would turn their retryable 409 into a 403.
     pub fn mutate(self, context: &Context) -> Decision {
         let mut decision = self.undecided();
-        let (Some(policy), Some(object)) = (context.policy, self.object) else {
+        let Some(object) = self.object else {
+            return decision;
+        };
+        let Some(policy) = context.policy else {
+            if self.kind == Kind::Node && self.operation == Operation::Create {
+                node::lift_join_guard(&object.into(), &mut decision);
+            }
             return decision;
         };
         match (self.kind, self.operation, self.old_object) {
@@ -54,6 +61,7 @@ impl Review<'_> {
                     &old.into(),
                     &object.into(),
                     &self.caller,
+                    context.now,
                     &mut decision,
                 );
             }

@@ -1,32 +1,33 @@
 //! Mutating admission for nodes.
 
-use std::cell::LazyCell;
+use jiff::Timestamp;
 
-use super::{Decision, Finding, review::Caller};
+use super::{
+    Decision, Finding,
+    node_update::{Outcome, Update, undone},
+    review::Caller,
+};
 use crate::{
     model::{
-        gate::Moment,
+        gate::{JOIN_GUARD_RULE, JOIN_GUARD_SLOT, Moment},
         key,
         node::Node,
-        plan::{Field, Plan},
-        record::{self, Record, Unreadable},
+        record::Record,
         slot::Slot,
     },
     nodes::{
-        desired::{Desired, Reason, Want},
+        desired::{Desired, Reason},
         draft::Draft,
-        node_plan::Impact,
+        joining::Joining,
     },
-    policy::{Audit, NodeRule, Policy},
+    policy::{Audit, Policy},
 };
 
 /// Planning costs about a kilobyte for each, and no real node has a tenth as many.
 const MAX_ENTRIES: usize = 10_000;
 
-/// A plan, and the warnings that go with it.
-type Outcome = (Plan, Vec<String>);
-
 pub fn create(policy: &Policy, node: &Node, caller: &Caller, decision: &mut Decision) {
+    let policy = policy.for_joining();
     decide(policy, &[node], decision, |audit| {
         // A record that the node brings is its own claim, not ours.
         let record = Record::default();
@@ -34,7 +35,7 @@ pub fn create(policy: &Policy, node: &Node, caller: &Caller, decision: &mut Deci
         let mut draft = Draft::new(node);
         for (slot, want) in desired
             .due()
-            .filter(|(slot, _)| slot.effect.is_some() || may_set(caller, slot))
+            .filter(|(slot, _)| slot.is_taint() || may_set(caller, slot))
         {
             draft.set(slot, want.value.as_deref(), want.rule);
         }
@@ -48,10 +49,37 @@ pub fn create(policy: &Policy, node: &Node, caller: &Caller, decision: &mut Deci
     });
 }
 
-pub fn update(policy: &Policy, old: &Node, new: &Node, caller: &Caller, decision: &mut Decision) {
+/// With no policy there is nothing to stamp, and so nothing for the node to wait for.
+pub fn lift_join_guard(node: &Node, decision: &mut Decision) {
+    let mut draft = Draft::new(node);
+    draft.set(&JOIN_GUARD_SLOT, None, JOIN_GUARD_RULE);
+    decision.plan = draft.plan();
+}
+
+pub fn update(
+    policy: &Policy,
+    old: &Node,
+    new: &Node,
+    caller: &Caller,
+    now: Timestamp,
+    decision: &mut Decision,
+) {
+    let joining = Joining::of(policy, old, now);
+    let policy = if joining == Joining::No {
+        policy
+    } else {
+        policy.for_joining()
+    };
     if !caller.is_kubelet() && !caller.through_status {
         decide(policy, &[old, new], decision, |audit| {
-            full_update(policy, old, new, audit)
+            Update {
+                policy,
+                old,
+                new,
+                joining,
+                audit,
+            }
+            .plan()
         });
     } else if old.labels != new.labels {
         decide(policy, &[old, new], decision, |audit| {
@@ -90,8 +118,7 @@ fn decide(
             .map(|c| (&c.key, c.effect, &c.new))
             .collect();
         let besides = plan(Audit::Ignored).0.changes.into_iter().filter(|change| {
-            change.field != Field::Annotation
-                && !made.contains(&(&change.key, change.effect, &change.new))
+            !change.is_record() && !made.contains(&(&change.key, change.effect, &change.new))
         });
         decision.findings.extend(besides.map(Finding::from));
     }
@@ -112,127 +139,10 @@ fn undo_labels(policy: &Policy, old: &Node, new: &Node, caller: &Caller, audit: 
     let mut warnings = Vec::new();
     for (slot, want) in desired.due() {
         let rejected = matches!(want.reason, Reason::Present { .. } | Reason::Absent);
-        if rejected
-            && slot.effect.is_none()
-            && old.get(slot) != new.get(slot)
-            && may_set(caller, slot)
-        {
+        if rejected && slot.is_label() && old.get(slot) != new.get(slot) && may_set(caller, slot) {
             draft.set(slot, old.get(slot), want.rule);
             warnings.push(undone(slot, want));
         }
     }
     (draft.plan(), warnings)
-}
-
-fn full_update(policy: &Policy, old: &Node, new: &Node, audit: Audit) -> Outcome {
-    let old_record = LazyCell::new(|| Record::read(old.record.as_deref()));
-    // A corrupt record may be dropped: that is how it is mended.
-    let dropped = !new.has_record()
-        && old.has_record()
-        && policy.is_enforcing()
-        && *old_record != Err(Unreadable::Corrupt);
-    let text = if dropped { &old.record } else { &new.record }.as_deref();
-    let record = Record::read(text).ok();
-    let desired = Desired::of(
-        policy,
-        new,
-        record.as_ref(),
-        Moment::Updating { old },
-        audit,
-    );
-    let desired_of_old = LazyCell::new(|| {
-        Desired::of(
-            policy,
-            old,
-            old_record.as_ref().ok(),
-            Moment::Updating { old },
-            audit,
-        )
-    });
-    let may_make = |slot: &Slot, want: &Want| match Impact::of(slot, old.get(slot), want) {
-        Impact::None | Impact::Harmless => true,
-        // One that was due already is the reconciler's, which may be holding it.
-        Impact::Disruptive => desired_of_old
-            .wants
-            .get(slot)
-            .is_none_or(|due| due.value != want.value),
-        Impact::Evicting => false,
-    };
-
-    // Our own changes can bring the node under a further protection, so go on until none is added.
-    let protections = policy.index.protecting.iter().map(|at| &policy.nodes[*at]);
-    let (mut applying, mut others): (Vec<_>, Vec<_>) = protections
-        .filter(|rule| policy.enforces(rule.mode, audit))
-        .partition(|rule| {
-            [old, new]
-                .iter()
-                .any(|node| rule.matches.holds_for(&node.name, &node.labels))
-        });
-    let draft = loop {
-        let mut draft = Draft::new(new);
-        for (slot, want) in desired.due() {
-            let make = !protects(&applying, slot) && may_make(slot, want);
-            draft.set(
-                slot,
-                if make {
-                    want.value.as_deref()
-                } else {
-                    old.get(slot)
-                },
-                want.rule,
-            );
-        }
-        let before = applying.len();
-        applying.extend(others.extract_if(.., |rule| {
-            rule.matches
-                .holds(&new.name, |key| draft.get(&Slot::label(key)))
-        }));
-        if applying.len() == before {
-            break draft;
-        }
-    };
-
-    // `policy release` under a pause: the gate that it lifts must not start a new record.
-    let released = old.has_record() && !new.has_record() && !policy.is_enforcing();
-    let mut next = draft.record(&desired, Some(old)).filter(|_| !released);
-    if let (Some(next), Some(record)) = (&mut next, &record) {
-        next.enter_none_of(record, |slot| protects(&applying, slot));
-    }
-    let plan = match next.filter(|next| Some(next) != record.as_ref()) {
-        Some(next) => draft.plan_with(next.write().as_deref()),
-        None => draft.plan_with(text),
-    };
-    let touched = desired
-        .due()
-        .filter(|(slot, _)| old.get(slot) != new.get(slot));
-    let mut warnings: Vec<_> = touched.map(|(slot, want)| undone(slot, want)).collect();
-    if dropped
-        && plan
-            .changes
-            .iter()
-            .any(|change| change.field == Field::Annotation)
-    {
-        warnings.push(format!(
-            "the annotation {} was put back; `nodestamp policy release` drops it",
-            record::ANNOTATION
-        ));
-    }
-    (plan, warnings)
-}
-
-fn protects(rules: &[&NodeRule], slot: &Slot) -> bool {
-    rules
-        .iter()
-        .filter_map(|rule| rule.protect.as_ref())
-        .any(|protect| protect.keys.covers(slot))
-}
-
-/// kubectl says `untainted` all the same, so only this tells the user.
-fn undone(slot: &Slot, want: &Want) -> String {
-    let wants = match (&want.value, want.reason) {
-        (Some(value), _) => format!("wants {}", slot.holding(value)),
-        (None, Reason::Gate { .. }) => format!("has lifted {slot} for good"),
-        (None, _) => format!("wants no {slot}"),
-    };
-    format!("change undone: rule {:?} {wants}", want.rule)
 }

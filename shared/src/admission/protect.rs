@@ -25,7 +25,7 @@ pub fn validate(policy: &Policy, old: &Node, new: &Node, caller: &Caller, decisi
     let moved: BTreeSet<_> = (old.entries().chain(new.entries()).map(|(slot, _)| slot))
         // The API server drops a change to taints that comes through `nodes/status`.
         .filter(|slot| {
-            old.get(slot) != new.get(slot) && !(caller.through_status && slot.effect.is_some())
+            old.get(slot) != new.get(slot) && !(caller.through_status && slot.is_taint())
         })
         .collect();
     // An entry in the record would have the server remove the key on the caller's behalf.

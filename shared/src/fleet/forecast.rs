@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     Map,
     model::{
-        gate::{Moment, Surroundings},
+        gate::{GateFacts, Moment},
         node::Node,
         object::Object,
         plan::Change,
@@ -114,9 +114,9 @@ impl<'a> Forecaster<'a> {
         &mut self,
         node: &Node,
         annotations: &Map,
-        around: Surroundings,
+        facts: GateFacts,
     ) -> Option<&mut NodeForecast> {
-        let planned = self.policy.plan_node(node, around, Scope::All);
+        let planned = self.policy.plan_node(node, facts, Scope::All);
         let record = Record::read(node.record.as_deref()).ok();
         // As the node's successor would register, gates and all.
         let desired = Desired::of(
@@ -203,7 +203,7 @@ fn undeclared(desired: &Desired, autoscaler: Autoscaler) -> Vec<Undeclared> {
             _ => want.value.as_deref()?,
         };
         let ours = desired.node.get(slot) != Some(value) || desired.recorded(slot).is_some();
-        (ours && autoscaler.must_know(&slot.key, slot.effect?)).then(|| Undeclared {
+        (ours && autoscaler.must_know(&slot.key, slot.kind.effect()?)).then(|| Undeclared {
             rule: want.rule.to_owned(),
             entry: slot.holding(value),
             autoscaler,

@@ -1,13 +1,26 @@
 //! Gates: a taint that keeps pods off a node until the node is ready for them.
 
-use std::fmt;
+use std::{borrow::Cow, fmt};
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{node::Node, record::Record, slot::Slot, taint::Taint};
+use crate::model::{
+    node::Node,
+    record::Record,
+    slot::{Slot, SlotKind},
+    taint::{Effect, Taint},
+};
 
-/// A gate that a node missed at registration is added only while the node is younger than this.
-const CATCH_UP: SignedDuration = SignedDuration::from_mins(10);
+/// The key of the `NoSchedule` taint that keeps pods off a node until nodestamp has stamped it.
+pub const JOIN_GUARD: &str = "readiness.k8s.io/nodestamp";
+/// What stands for a rule's name where the join guard is lifted. No rule can be called this.
+pub const JOIN_GUARD_RULE: &str = "(join guard)";
+pub(crate) static JOIN_GUARD_SLOT: Slot = Slot {
+    kind: SlotKind::Taint(Effect::NoSchedule),
+    key: Cow::Borrowed(JOIN_GUARD),
+};
+
+const YOUTH: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DaemonSetName {
@@ -47,7 +60,7 @@ impl serde::Serialize for Until {
 
 /// What a gate needs to know that is not on the node.
 #[derive(Clone, Copy)]
-pub struct Surroundings<'a> {
+pub struct GateFacts<'a> {
     pub now: Timestamp,
     /// Whether the DaemonSet has a Ready pod on the named node, or `None` while that is not known.
     pub pod_ready: &'a dyn Fn(&DaemonSetName, &str) -> Option<bool>,
@@ -57,8 +70,24 @@ pub struct Surroundings<'a> {
 #[derive(Clone, Copy)]
 pub(crate) enum Moment<'a> {
     Registering,
-    Updating { old: &'a Node },
-    Observed(Surroundings<'a>),
+    Updating {
+        old: &'a Node,
+    },
+    /// An update of a node that is still joining, which is stamped as at its creation.
+    Joining {
+        old: &'a Node,
+    },
+    Observed(GateFacts<'a>),
+}
+
+impl<'a> Moment<'a> {
+    /// The node as it is stored, while an update of it is being admitted.
+    pub fn old(self) -> Option<&'a Node> {
+        match self {
+            Self::Updating { old } | Self::Joining { old } => Some(old),
+            Self::Registering | Self::Observed(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,18 +97,35 @@ pub struct Gate {
     pub repeat: bool,
 }
 
-/// What a gate asks of one node.
-pub(crate) struct Verdict {
-    /// The node should have the taint.
-    pub closed: bool,
-    /// The record should say that the node has passed.
-    pub passed: bool,
+/// Where a node stands with one gate.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// It should have the taint.
+    Closed,
+    /// It should not, for now.
+    Open,
+    /// It has been through, and the record should say so: the taint never returns.
+    Passed,
+}
+
+impl Stage {
+    fn closed_if(closed: bool) -> Self {
+        if closed { Self::Closed } else { Self::Open }
+    }
+}
+
+/// What is known of all parts of `until` together.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fitness {
+    Unfit,
+    Unknown,
+    Fit,
 }
 
 impl Until {
-    fn holds(&self, node: &Node, around: Surroundings) -> Option<bool> {
+    fn holds(&self, node: &Node, facts: GateFacts) -> Option<bool> {
         match self {
-            Self::DaemonSet(name) => (around.pod_ready)(name, &node.name),
+            Self::DaemonSet(name) => (facts.pod_ready)(name, &node.name),
             Self::Condition { kind, status } => Some(
                 node.conditions
                     .iter()
@@ -95,10 +141,10 @@ impl Gate {
     }
 
     /// The parts of `until` that are not known to hold.
-    pub fn waits_for(&self, node: &Node, around: Surroundings) -> Vec<Until> {
+    pub fn waits_for(&self, node: &Node, facts: GateFacts) -> Vec<Until> {
         self.until
             .iter()
-            .filter(|until| until.holds(node, around) != Some(true))
+            .filter(|until| until.holds(node, facts) != Some(true))
             .cloned()
             .collect()
     }
@@ -110,61 +156,66 @@ impl Gate {
         record: Option<&Record>,
         moment: Moment,
         enforced: bool,
-    ) -> Verdict {
-        let slot = self.slot();
-        let tainted = node.get(&slot).is_some();
-        let was_tainted = record
-            .and_then(|record| record.entries.get(&slot))
-            .is_some_and(|entry| entry.gate)
-            || matches!(moment, Moment::Updating { old } if old.get(&slot).is_some());
-        let passed = !self.repeat
-            && (record.is_some_and(|record| record.passed.contains(&slot))
-                || (was_tainted && !tainted));
-        let around = match moment {
-            _ if passed => {
-                return Verdict {
-                    closed: false,
-                    passed,
-                };
+    ) -> Stage {
+        if self.was_passed(node, record, moment) {
+            return Stage::Passed;
+        }
+        let tainted = node.get(&self.slot()).is_some();
+        let facts = match moment {
+            Moment::Registering => return Stage::closed_if(tainted || enforced),
+            Moment::Updating { .. } => return Stage::closed_if(tainted),
+            Moment::Joining { old } => {
+                return Stage::closed_if(tainted || (enforced && old.get(&self.slot()).is_none()));
             }
-            Moment::Registering => {
-                return Verdict {
-                    closed: tainted || enforced,
-                    passed,
-                };
-            }
-            Moment::Updating { .. } => {
-                return Verdict {
-                    closed: tainted,
-                    passed,
-                };
-            }
-            Moment::Observed(around) => around,
+            Moment::Observed(facts) => facts,
         };
+
         // Without a record there is no telling whether the node has passed.
-        let may_catch_up = enforced
-            && record.is_some()
-            && node
-                .created
-                .is_some_and(|created| around.now.duration_since(created) < CATCH_UP);
-        let holds = |wanted| {
-            self.until
-                .iter()
-                .filter(|until| until.holds(node, around) == Some(wanted))
-                .count()
-        };
-        if holds(true) == self.until.len() {
+        let may_catch_up = record.is_some() && (is_young(node, facts.now) || has_join_guard(node));
+        let may_close = enforced && (self.repeat || may_catch_up);
+        match self.fitness(node, facts) {
             // An old node that never had the taint cannot get it, so it needs no write to say so.
-            Verdict {
-                closed: false,
-                passed: !self.repeat && (tainted || may_catch_up),
-            }
-        } else {
-            let may_close = if self.repeat { enforced } else { may_catch_up };
-            Verdict {
-                closed: tainted || (may_close && holds(false) > 0),
-                passed,
-            }
+            Fitness::Fit if !self.repeat && (tainted || may_close) => Stage::Passed,
+            Fitness::Fit => Stage::Open,
+            Fitness::Unknown => Stage::closed_if(tainted),
+            Fitness::Unfit => Stage::closed_if(tainted || may_close),
         }
     }
+
+    /// Whether the record says so, or someone has removed the taint by hand.
+    fn was_passed(&self, node: &Node, record: Option<&Record>, moment: Moment) -> bool {
+        let slot = self.slot();
+        let recorded_closed = record
+            .and_then(|record| record.entries.get(&slot))
+            .is_some_and(|entry| entry.gate);
+        let was_closed =
+            recorded_closed || moment.old().is_some_and(|old| old.get(&slot).is_some());
+        let removed_by_hand = was_closed && node.get(&slot).is_none();
+        !self.repeat && (removed_by_hand || record.is_some_and(|it| it.passed.contains(&slot)))
+    }
+
+    fn fitness(&self, node: &Node, facts: GateFacts) -> Fitness {
+        let each = self
+            .until
+            .iter()
+            .map(|until| match until.holds(node, facts) {
+                Some(true) => Fitness::Fit,
+                Some(false) => Fitness::Unfit,
+                None => Fitness::Unknown,
+            });
+        each.min().unwrap_or(Fitness::Fit)
+    }
+}
+
+/// When the node stops being young enough to be joining, or to get a gate that it missed.
+pub(crate) fn young_until(node: &Node) -> Option<Timestamp> {
+    node.created?.checked_add(YOUTH).ok()
+}
+
+pub(crate) fn is_young(node: &Node, now: Timestamp) -> bool {
+    young_until(node).is_some_and(|end| now < end)
+}
+
+pub(crate) fn has_join_guard(node: &Node) -> bool {
+    node.get(&JOIN_GUARD_SLOT).is_some()
 }

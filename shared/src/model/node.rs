@@ -1,7 +1,5 @@
 //! A node, reduced to what a plan reads.
 
-use std::borrow::Cow;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
@@ -10,8 +8,8 @@ use crate::{
     model::{
         key::RECORD_ANNOTATION,
         object::{Object, or_default},
-        plan::{Change, Field},
-        slot::Slot,
+        plan::Change,
+        slot::{Slot, SlotKind},
         taint::Taint,
     },
 };
@@ -81,15 +79,11 @@ impl Node {
 
     /// Whether this change to a label or taint is in effect.
     pub fn shows(&self, change: &Change) -> bool {
-        let slot = Slot {
-            effect: change.effect,
-            key: Cow::Borrowed(&change.key),
-        };
-        change.field != Field::Annotation && self.get(&slot) == change.new.as_deref()
+        Slot::of(change).is_some_and(|slot| self.get(&slot) == change.new.as_deref())
     }
 
     pub(crate) fn get(&self, slot: &Slot) -> Option<&str> {
-        let Some(effect) = slot.effect else {
+        let SlotKind::Taint(effect) = slot.kind else {
             return self.labels.get(&*slot.key).map(String::as_str);
         };
         let id = |index: &usize| (self.taints[*index].key.as_str(), self.taints[*index].effect);

@@ -93,6 +93,11 @@ impl Change {
         }
     }
 
+    /// Whether it is the change to a node's record, which only follows the others.
+    pub fn is_record(&self) -> bool {
+        self.field == Field::Annotation && self.key == crate::model::key::RECORD_ANNOTATION
+    }
+
     /// The `NoExecute` taint that this adds or gives a new value, which evicts pods at once.
     pub fn evicting_taint(&self) -> Option<Taint> {
         let effect = self.effect.filter(|effect| *effect == Effect::NoExecute)?;
@@ -150,10 +155,7 @@ impl Plan {
     #[must_use]
     pub fn without_bookkeeping(mut self) -> Self {
         if self.changes.len() > 1 {
-            self.changes.retain(|change| {
-                (change.field, &*change.key)
-                    != (Field::Annotation, crate::model::key::RECORD_ANNOTATION)
-            });
+            self.changes.retain(|change| !change.is_record());
         }
         self
     }

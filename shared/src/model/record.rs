@@ -102,7 +102,7 @@ impl<'a> Record<'a> {
             key::check(&slot.key).is_ok()
                 && key::check_value(&entry.value).is_ok()
                 && key::check_value(&entry.rule).is_ok()
-                && !(entry.gate && slot.effect.is_none())
+                && !(entry.gate && slot.is_label())
         });
         let passed = stored
             .passed
@@ -135,14 +135,11 @@ impl<'a> Record<'a> {
     pub(crate) fn enter_none_of(&mut self, old: &Record<'a>, barred: impl Fn(&Slot) -> bool) {
         self.passed
             .retain(|slot| old.passed.contains(slot) || !barred(slot));
-        self.entries.retain(|slot, entry| {
-            !barred(slot)
-                || old
-                    .entries
-                    .get(slot)
-                    .map(|was| entry.clone_from(was))
-                    .is_some()
-        });
+        self.entries
+            .retain(|slot, _| !barred(slot) || old.entries.contains_key(slot));
+        for (slot, entry) in self.entries.iter_mut().filter(|(slot, _)| barred(slot)) {
+            entry.clone_from(&old.entries[slot]);
+        }
     }
 
     /// The annotation, or `None` when there is nothing to record.
@@ -151,13 +148,11 @@ impl<'a> Record<'a> {
             return None;
         }
         let id = |slot: &Slot| {
-            slot.effect
+            slot.kind
+                .effect()
                 .map(|effect| [&slot.key, ":", effect.as_str()].concat())
         };
-        let labels = self
-            .entries
-            .iter()
-            .filter(|(slot, _)| slot.effect.is_none());
+        let labels = self.entries.iter().filter(|(slot, _)| slot.is_label());
         let written = Written {
             version: VERSION,
             labels: labels.map(|(slot, entry)| (&*slot.key, entry)).collect(),
@@ -174,7 +169,7 @@ impl<'a> Record<'a> {
 
 fn taint_slot(id: Text<'_>) -> Option<Slot<'_>> {
     let (key, effect) = id.0.rsplit_once(':')?;
-    let effect = Some(effect.parse().ok()?);
+    let effect = effect.parse().ok()?;
     if key::check(key).is_err() || key::is_lifecycle_taint(key) {
         return None;
     }
@@ -182,7 +177,7 @@ fn taint_slot(id: Text<'_>) -> Option<Slot<'_>> {
         Cow::Borrowed(id) => Cow::Borrowed(&id[..key.len()]),
         Cow::Owned(_) => Cow::Owned(key.to_owned()),
     };
-    Some(Slot { effect, key })
+    Some(Slot::taint(key, effect))
 }
 
 #[cfg(test)]

@@ -7,40 +7,80 @@ use crate::model::{
     taint::Effect,
 };
 
-/// The place of one label or taint on a node: a key, and for a taint its effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SlotKind {
+    Label,
+    /// A taint is identified by its key and its effect.
+    Taint(Effect),
+}
+
+impl SlotKind {
+    pub fn effect(self) -> Option<Effect> {
+        match self {
+            Self::Label => None,
+            Self::Taint(effect) => Some(effect),
+        }
+    }
+}
+
+/// The place of one label or taint on a node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Slot<'a> {
-    pub effect: Option<Effect>,
+    pub kind: SlotKind,
     pub key: Cow<'a, str>,
 }
 
 impl<'a> Slot<'a> {
     pub fn label(key: impl Into<Cow<'a, str>>) -> Self {
         Self {
-            effect: None,
+            kind: SlotKind::Label,
             key: key.into(),
         }
     }
 
-    pub fn taint(key: &'a str, effect: Effect) -> Self {
+    pub fn taint(key: impl Into<Cow<'a, str>>, effect: Effect) -> Self {
         Self {
-            effect: Some(effect),
+            kind: SlotKind::Taint(effect),
             key: key.into(),
+        }
+    }
+
+    /// The slot that a change is about, if it is about a label or a taint.
+    pub fn of(change: &'a Change) -> Option<Self> {
+        match change.field {
+            Field::Label => Some(Self::label(&change.key)),
+            Field::Taint => Some(Self::taint(&change.key, change.effect?)),
+            Field::Annotation | Field::Data => None,
         }
     }
 
     pub fn borrowed(&self) -> Slot<'_> {
         Slot {
-            effect: self.effect,
+            kind: self.kind,
             key: Cow::Borrowed(&self.key),
         }
     }
 
+    pub fn is_label(&self) -> bool {
+        self.kind == SlotKind::Label
+    }
+
+    pub fn is_taint(&self) -> bool {
+        matches!(self.kind, SlotKind::Taint(_))
+    }
+
+    /// Whether it is a taint that keeps pods off the node.
+    pub fn is_hard_taint(&self) -> bool {
+        matches!(
+            self.kind,
+            SlotKind::Taint(Effect::NoSchedule | Effect::NoExecute)
+        )
+    }
+
     pub fn field(&self) -> Field {
-        if self.effect.is_some() {
-            Field::Taint
-        } else {
-            Field::Label
+        match self.kind {
+            SlotKind::Label => Field::Label,
+            SlotKind::Taint(_) => Field::Taint,
         }
     }
 
@@ -53,7 +93,7 @@ impl<'a> Slot<'a> {
     ) -> Option<Change> {
         let change = Change::between(self.field(), &self.key, old, new)?;
         Some(Change {
-            effect: self.effect,
+            effect: self.kind.effect(),
             rule: rule.map(str::to_owned),
             ..change
         })
@@ -71,6 +111,9 @@ impl<'a> Slot<'a> {
 impl fmt::Display for Slot<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.field(), self.key)?;
-        self.effect.map_or(Ok(()), |effect| write!(f, ":{effect}"))
+        match self.kind {
+            SlotKind::Label => Ok(()),
+            SlotKind::Taint(effect) => write!(f, ":{effect}"),
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 
 use crate::{
     model::{
-        gate::{Gate, Moment},
+        gate::{Gate, JOIN_GUARD_RULE, JOIN_GUARD_SLOT, Moment, Stage, has_join_guard},
         key,
         node::Node,
         record::{Entry, Record},
@@ -30,8 +30,9 @@ pub(crate) enum Reason<'a> {
     },
     Gate {
         gate: &'a Gate,
-        passed: bool,
+        stage: Stage,
     },
+    JoinGuard,
 }
 
 pub(crate) struct Want<'a> {
@@ -66,6 +67,9 @@ pub(crate) struct Desired<'a> {
     /// `None` if it is unreadable.
     pub record: Option<&'a Record<'a>>,
     pub audit: Audit,
+    moment: Moment<'a>,
+    /// The slots that keep their stored value for now, whatever is wanted of them.
+    pub deferred: BTreeSet<Slot<'a>>,
     pub wants: BTreeMap<Slot<'a>, Want<'a>>,
     /// What rules in audit name. It is left alone, by patterns and by the clean-up.
     pub spared: BTreeSet<Slot<'a>>,
@@ -78,30 +82,47 @@ impl<'a> Desired<'a> {
         policy: &'a Policy,
         node: &'a Node,
         record: Option<&'a Record<'a>>,
-        moment: Moment,
+        moment: Moment<'a>,
         audit: Audit,
     ) -> Self {
-        let (wants, spared) = (BTreeMap::new(), BTreeSet::new());
         let mut desired = Self {
             policy,
             node,
             record,
             audit,
-            wants,
-            spared,
+            moment,
+            deferred: BTreeSet::new(),
+            wants: BTreeMap::new(),
+            spared: BTreeSet::new(),
             matched: Vec::new(),
             skipped: Vec::new(),
         };
-        desired.spare_audited();
-        for at in policy.index.candidates(&node.labels) {
-            let rule = &policy.nodes[at];
-            if rule.matches.holds(&node.name, |key| desired.read(key)) {
-                desired.run(rule, moment);
+        desired.run_rules();
+        desired
+    }
+
+    /// Works out the wants afresh, as is needed after a label that rules read has been deferred.
+    pub fn run_rules(&mut self) {
+        self.wants.clear();
+        self.spared.clear();
+        self.matched.clear();
+        self.skipped.clear();
+
+        self.spare_audited();
+        for at in self.policy.index.candidates(&self.node.labels) {
+            let rule = &self.policy.nodes[at];
+            if rule.matches.holds(&self.node.name, |key| self.read(key)) {
+                self.run(rule);
             }
         }
-        desired.match_absent_patterns();
-        desired.clean_up();
-        desired
+        self.match_absent_patterns();
+        self.clean_up();
+        self.lift_join_guard();
+    }
+
+    /// The node as the API server has it, which during an update is the old one.
+    pub fn stored(&self) -> &'a Node {
+        self.moment.old().unwrap_or(self.node)
     }
 
     /// A label as rules see it: the work of earlier rules, or else the node's own.
@@ -110,6 +131,9 @@ impl<'a> Desired<'a> {
     /// same answer to each reader, also after the last rule has run.
     pub fn read<'k>(&'k self, key: &'k str) -> Option<&'k str> {
         let slot = Slot::label(key);
+        if self.deferred.contains(&slot) {
+            return self.stored().get(&slot);
+        }
         if let Some(want) = self.wants.get(&slot) {
             return want.value.as_deref();
         }
@@ -150,7 +174,7 @@ impl<'a> Desired<'a> {
         }
     }
 
-    fn run(&mut self, rule: &'a NodeRule, moment: Moment) {
+    fn run(&mut self, rule: &'a NodeRule) {
         self.matched.push(rule);
         let enforced = self.enforces(rule);
         for present in &rule.present {
@@ -166,10 +190,12 @@ impl<'a> Desired<'a> {
                         },
                     );
                 }
-                Ok((slot, _)) => drop(self.spared.insert(slot)),
+                Ok((slot, _)) => {
+                    self.spared.insert(slot);
+                }
                 Err(reason) => {
                     let slot = Slot {
-                        effect: present.effect,
+                        kind: present.kind,
                         key: present.key.to_string().into(),
                     };
                     let entry = slot.holding(&present.value.to_string());
@@ -196,17 +222,14 @@ impl<'a> Desired<'a> {
             .as_ref()
             .filter(|gate| enforced || !self.wants.contains_key(&gate.slot()))
         {
-            let verdict = gate.judge(self.node, self.record, moment, enforced);
-            let value = verdict.closed.then(|| {
+            let stage = gate.judge(self.node, self.record, self.moment, enforced);
+            let value = (stage == Stage::Closed).then(|| {
                 self.node
                     .get(&gate.slot())
                     .unwrap_or(&gate.taint.value)
                     .into()
             });
-            let reason = Reason::Gate {
-                gate,
-                passed: verdict.passed,
-            };
+            let reason = Reason::Gate { gate, stage };
             self.wants.insert(
                 gate.slot(),
                 Want {
@@ -247,7 +270,7 @@ impl<'a> Desired<'a> {
         }
         Ok((
             Slot {
-                effect: present.effect,
+                kind: present.kind,
                 key,
             },
             value,
@@ -260,7 +283,7 @@ impl<'a> Desired<'a> {
                 continue;
             }
             for (slot, _) in self.node.entries() {
-                let read = slot.effect.is_none() && self.policy.node_reads.contains(&*slot.key);
+                let read = slot.is_label() && self.policy.node_reads.contains(&*slot.key);
                 if !read && !self.spared.contains(&slot) && rule.absent.covers(&slot) {
                     self.wants.entry(slot).or_insert(Want {
                         value: None,
@@ -285,6 +308,18 @@ impl<'a> Desired<'a> {
                 };
                 self.wants.entry(slot.borrowed()).or_insert(want);
             }
+        }
+    }
+
+    /// It goes whatever the rules say, in audit too.
+    fn lift_join_guard(&mut self) {
+        if has_join_guard(self.node) || self.wants.contains_key(&JOIN_GUARD_SLOT) {
+            let want = Want {
+                value: None,
+                rule: JOIN_GUARD_RULE,
+                reason: Reason::JoinGuard,
+            };
+            self.wants.insert(JOIN_GUARD_SLOT.clone(), want);
         }
     }
 }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::{
     model::{
+        gate::Stage,
         node::Node,
         object::MAX_ANNOTATION_BYTES,
         plan::{self, Change, Field, Plan},
@@ -28,6 +29,19 @@ impl<'a> Draft<'a> {
             node,
             steps: BTreeMap::new(),
         }
+    }
+
+    /// The changes that are due and not deferred. A deferred slot gets the value that is stored.
+    pub fn towards(desired: &'a Desired) -> Self {
+        let mut draft = Self::new(desired.node);
+        for (slot, want) in desired.due() {
+            let value = match desired.deferred.contains(slot) {
+                true => desired.stored().get(slot),
+                false => want.value.as_deref(),
+            };
+            draft.set(slot, value, want.rule);
+        }
+        draft
     }
 
     pub fn set(&mut self, slot: &'a Slot, value: Option<&'a str>, rule: &'a str) {
@@ -64,7 +78,8 @@ impl<'a> Draft<'a> {
         next.passed.retain(|slot| {
             !cleans_up
                 || slot
-                    .effect
+                    .kind
+                    .effect()
                     .is_some_and(|effect| gates.contains(&(slot.key.to_string(), effect)))
         });
 
@@ -73,7 +88,11 @@ impl<'a> Draft<'a> {
             .iter()
             .filter(|(slot, want)| self.get(slot) == want.value.as_deref())
         {
-            if let Reason::Gate { passed: true, .. } = want.reason {
+            if let Reason::Gate {
+                stage: Stage::Passed,
+                ..
+            } = want.reason
+            {
                 next.passed.insert(slot.borrowed());
             }
             let Some(value) = want.value.as_deref() else {

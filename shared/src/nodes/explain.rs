@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     model::{
-        gate::{Moment, Surroundings},
+        gate::{GateFacts, Moment},
         key,
         node::Node,
         record::Record,
@@ -111,14 +111,14 @@ pub struct Explanation {
 }
 
 impl Policy {
-    pub fn explain(&self, node: &Node, around: Surroundings) -> Explanation {
+    pub fn explain(&self, node: &Node, facts: GateFacts) -> Explanation {
         let read = Record::read(node.record.as_deref());
         let [real, enforced] = [Audit::Honoured, Audit::Ignored].map(|audit| {
             Desired::of(
                 self,
                 node,
                 read.as_ref().ok(),
-                Moment::Observed(around),
+                Moment::Observed(facts),
                 audit,
             )
         });
@@ -147,7 +147,7 @@ impl Policy {
                 });
             Explained {
                 entry: slot.holding(value),
-                origin: origin(&real, &slot, want, around),
+                origin: origin(&real, &slot, want, facts),
                 audit: acting.is_none() && want.is_some(),
                 protected_by: protecting.map(|rule| rule.name.clone()).collect(),
             }
@@ -168,7 +168,7 @@ impl Policy {
     }
 }
 
-fn origin(desired: &Desired, slot: &Slot, want: Option<&Want>, around: Surroundings) -> Origin {
+fn origin(desired: &Desired, slot: &Slot, want: Option<&Want>, facts: GateFacts) -> Origin {
     let Some(want) = want else {
         return if key::is_system(&slot.key) {
             Origin::System
@@ -179,14 +179,14 @@ fn origin(desired: &Desired, slot: &Slot, want: Option<&Want>, around: Surroundi
     let rule = want.rule.to_owned();
     match (want.reason, desired.node.get(slot), want.value.as_deref()) {
         (_, None, _) => Origin::Missing { rule },
-        (Reason::Gate { .. }, _, None) => Origin::Gate {
+        (Reason::JoinGuard, ..) | (Reason::Gate { .. }, _, None) => Origin::Gate {
             rule,
             waits_for: Vec::new(),
         },
         (Reason::Gate { gate, .. }, ..) => Origin::Gate {
             rule,
             waits_for: gate
-                .waits_for(desired.node, around)
+                .waits_for(desired.node, facts)
                 .iter()
                 .map(ToString::to_string)
                 .collect(),

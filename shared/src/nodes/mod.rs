@@ -3,7 +3,9 @@
 pub(crate) mod desired;
 pub(crate) mod draft;
 pub mod explain;
+pub(crate) mod joining;
 pub mod node_plan;
 pub mod release;
+pub(crate) mod step;
 
 pub use self::desired::Skipped;

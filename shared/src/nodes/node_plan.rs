@@ -2,16 +2,17 @@
 
 use crate::{
     model::{
-        gate::{Moment, Surroundings, Until},
+        gate::{GateFacts, Moment, Stage, Until},
         node::Node,
         plan::{Change, Plan},
         record::{Record, Unreadable},
         slot::Slot,
-        taint::{Effect, Taint},
+        taint::Taint,
     },
     nodes::{
         desired::{Desired, Reason, Skipped, Want},
         draft::Draft,
+        step::{Step, StepKind},
     },
     policy::{Audit, Policy},
 };
@@ -31,16 +32,12 @@ pub enum Impact {
     Evicting,
 }
 
-impl Impact {
-    /// Of bringing a slot from the value `from` to the wanted one.
-    pub(crate) fn of(slot: &Slot, from: Option<&str>, want: &Want) -> Self {
-        match (from, want.value.as_deref(), want.reason) {
-            (from, to, _) if from == to => Self::None,
-            (_, Some(_), _) if slot.effect == Some(Effect::NoExecute) => Self::Evicting,
-            (None, _, _) | (_, _, Reason::Gate { .. } | Reason::CleanUp { gate: true }) => {
-                Self::Harmless
-            }
-            _ => Self::Disruptive,
+impl From<StepKind> for Impact {
+    fn from(kind: StepKind) -> Self {
+        match kind {
+            StepKind::Evict => Self::Evicting,
+            kind if kind.always_disrupts() => Self::Disruptive,
+            _ => Self::Harmless,
         }
     }
 }
@@ -84,102 +81,109 @@ pub struct NodePlan {
 }
 
 impl Policy {
-    pub fn plan_node(&self, node: &Node, around: Surroundings, scope: Scope) -> NodePlan {
+    pub fn plan_node(&self, node: &Node, facts: GateFacts, scope: Scope) -> NodePlan {
         let read = Record::read(node.record.as_deref());
-        let record = read.as_ref().ok();
-        let desired = Desired::of(
+        let mut desired = self.observe(node, &read, facts);
+        let steps: Vec<Step> = desired.steps().collect();
+        let mut planned = NodePlan {
+            plan: Plan::default(),
+            impact: steps
+                .iter()
+                .map(|step| step.kind.into())
+                .max()
+                .unwrap_or_default(),
+            disruptive: (steps.into_iter().filter(|step| step.kind.always_disrupts()))
+                .map(|step| step.change)
+                .collect(),
+            audit: desired.audited(facts),
+            gates: desired.closed_gates(facts),
+            skipped: desired.skipped.clone(),
+            not_ours: desired.not_ours(),
+            unreadable: read.as_ref().err().copied(),
+        };
+        if scope == Scope::Harmless {
+            let harms = |slot: &Slot, want: &Want| {
+                StepKind::of(slot, node.get(slot), want).is_some_and(StepKind::always_disrupts)
+            };
+            let waiting = desired.due().filter(|(slot, want)| harms(slot, want));
+            desired.deferred = waiting.map(|(slot, _)| slot.clone()).collect();
+        }
+        planned.plan = desired.plan();
+        if !planned.plan.is_empty() {
+            planned.impact = planned.impact.max(Impact::Harmless);
+        }
+        planned
+    }
+
+    /// What it wants of a node that exists.
+    pub(crate) fn observe<'a>(
+        &'a self,
+        node: &'a Node,
+        record: &'a Result<Record<'a>, Unreadable>,
+        facts: GateFacts<'a>,
+    ) -> Desired<'a> {
+        Desired::of(
             self,
             node,
-            record,
-            Moment::Observed(around),
+            record.as_ref().ok(),
+            Moment::Observed(facts),
             Audit::Honoured,
-        );
-        let mut draft = Draft::new(node);
-        let mut impact = Impact::None;
-        let mut disruptive = Vec::new();
-        for (slot, want) in desired.due() {
-            let this = Impact::of(slot, node.get(slot), want);
-            impact = impact.max(this);
-            if this > Impact::Harmless {
-                disruptive.extend(slot.change(
-                    node.get(slot),
-                    want.value.as_deref(),
-                    Some(want.rule),
-                ));
-            }
-            if scope == Scope::All || this == Impact::Harmless {
-                draft.set(slot, want.value.as_deref(), want.rule);
-            }
-        }
-        let next = draft.record(&desired, None);
-        let plan = match &next {
-            Some(next) if Some(next) != record => draft.plan_with(next.write().as_deref()),
-            _ => draft.plan(),
-        };
-
-        let (mut gates, mut not_ours) = (Vec::new(), Vec::new());
-        for (slot, want) in &desired.wants {
-            let rule = || want.rule.to_owned();
-            match (want.reason, want.value.as_deref()) {
-                (Reason::Gate { gate, .. }, Some(_)) => {
-                    gates.push(ClosedGate {
-                        rule: rule(),
-                        taint: gate.taint.clone(),
-                        waits_for: gate.waits_for(node, around),
-                    });
-                }
-                (Reason::Present { adopt: false }, Some(value))
-                    if node.get(slot).is_some() && desired.recorded(slot).is_none() =>
-                {
-                    not_ours.push(NotOurs {
-                        rule: rule(),
-                        entry: slot.holding(value),
-                    });
-                }
-                _ => {}
-            }
-        }
-        NodePlan {
-            impact: if plan.is_empty() {
-                impact
-            } else {
-                impact.max(Impact::Harmless)
-            },
-            plan,
-            disruptive,
-            audit: audited(&desired, around),
-            gates,
-            skipped: desired.skipped.clone(),
-            not_ours,
-            unreadable: read.as_ref().err().copied(),
-        }
+        )
     }
 }
 
-fn audited(desired: &Desired, around: Surroundings) -> Vec<Change> {
-    if !desired.policy.audits_nodes() {
-        return Vec::new();
+impl Desired<'_> {
+    /// The patch for all that is not deferred.
+    pub fn plan(&self) -> Plan {
+        let draft = Draft::towards(self);
+        match draft.record(self, None) {
+            Some(next) if Some(&next) != self.record => draft.plan_with(next.write().as_deref()),
+            _ => draft.plan(),
+        }
     }
-    let enforced = Desired::of(
-        desired.policy,
-        desired.node,
-        desired.record,
-        Moment::Observed(around),
-        Audit::Ignored,
-    );
-    let besides = enforced.due().filter(|(slot, want)| {
-        desired
-            .wants
-            .get(*slot)
-            .is_none_or(|real| real.value != want.value)
-    });
-    besides
-        .filter_map(|(slot, want)| {
-            slot.change(
-                desired.node.get(slot),
-                want.value.as_deref(),
-                Some(want.rule),
-            )
-        })
-        .collect()
+
+    pub fn closed_gates(&self, facts: GateFacts) -> Vec<ClosedGate> {
+        let closed = self.wants.values().filter_map(|want| match want.reason {
+            Reason::Gate {
+                gate,
+                stage: Stage::Closed,
+            } => Some(ClosedGate {
+                rule: want.rule.to_owned(),
+                taint: gate.taint.clone(),
+                waits_for: gate.waits_for(self.node, facts),
+            }),
+            _ => None,
+        });
+        closed.collect()
+    }
+
+    fn not_ours(&self) -> Vec<NotOurs> {
+        let found = self.wants.iter().filter_map(|(slot, want)| {
+            let value = want.value.as_deref()?;
+            let unrecorded = self.node.get(slot).is_some() && self.recorded(slot).is_none();
+            (unrecorded && matches!(want.reason, Reason::Present { adopt: false })).then(|| {
+                NotOurs {
+                    rule: want.rule.to_owned(),
+                    entry: slot.holding(value),
+                }
+            })
+        });
+        found.collect()
+    }
+
+    /// What rules in audit would change besides.
+    pub fn audited(&self, facts: GateFacts) -> Vec<Change> {
+        if !self.policy.audits_nodes() {
+            return Vec::new();
+        }
+        let moment = Moment::Observed(facts);
+        let enforced = Desired::of(self.policy, self.node, self.record, moment, Audit::Ignored);
+        let besides = enforced.due().filter(|(slot, want)| {
+            let real = self.wants.get(*slot);
+            real.is_none_or(|real| real.value != want.value)
+        });
+        besides
+            .filter_map(|(slot, want)| Some(enforced.step(slot, want)?.change))
+            .collect()
+    }
 }

@@ -3,7 +3,7 @@
 use crate::{
     fleet::status::Gated,
     model::{
-        gate::Moment,
+        gate::{JOIN_GUARD_RULE, JOIN_GUARD_SLOT, Moment},
         node::Node,
         plan::Plan,
         record::{Record, Unreadable},
@@ -24,7 +24,7 @@ pub enum Recorded {
     Remove,
 }
 
-/// Lifts the gates that the record lists, `policy` has for this node, or a server last `reported` on
+/// Lifts the join guard and the gates that the record lists, `policy` has for this node, or a server last `reported` on
 /// it, and drops the record. No record lists a gate whose taint the node registered with.
 ///
 /// It fails only if it is to remove what a record lists and cannot read it.
@@ -51,14 +51,11 @@ pub fn plan(
     let reported: Vec<_> = reported
         .filter_map(|gate| {
             let taint: Taint = gate.taint.parse().ok()?;
-            let slot = Slot {
-                effect: Some(taint.effect),
-                key: taint.key.into(),
-            };
-            Some((slot, &gate.rule))
+            Some((Slot::taint(taint.key, taint.effect), &gate.rule))
         })
         .collect();
     let mut draft = Draft::new(node);
+    draft.set(&JOIN_GUARD_SLOT, None, JOIN_GUARD_RULE);
     for (slot, rule) in &reported {
         draft.set(slot, None, rule);
     }

@@ -17,6 +17,7 @@ pub(crate) struct Index {
     pub audited: Vec<usize>,
     pub protecting: Vec<usize>,
     pub gate_taints: BTreeSet<(String, Effect)>,
+    pub by_name: BTreeMap<String, usize>,
     /// The names of the rules of both kinds.
     pub names: BTreeSet<String>,
 }
@@ -62,6 +63,7 @@ impl Index {
                 }
                 None => index.others.push(at),
             }
+            index.by_name.insert(rule.name.clone(), at);
             index
                 .audited
                 .extend((rule.mode == Mode::Audit).then_some(at));

@@ -5,10 +5,12 @@ mod file;
 mod index;
 mod lint;
 mod load;
+mod normal;
 mod order;
 mod rollout;
 mod rule;
 mod schema;
+mod standing;
 mod syntax;
 mod uses;
 
@@ -18,9 +20,13 @@ pub(crate) use self::rule::{Allow, Edits, Match, Present, Protect, SecretRule, S
 pub use self::{
     lint::{Warning, WarningId},
     load::MAX_POLICY_BYTES,
-    rollout::Rollout,
+    rollout::{Guard, HOLD_ID_DIGITS, HoldReason, Rollout},
     rule::{Mode, NodeRule},
     schema::schema,
+};
+pub(crate) use self::{
+    normal::short_hash,
+    standing::{Earlier, Standing},
 };
 use crate::{
     input::invalid::{Invalid, Place},
@@ -47,9 +53,11 @@ pub(crate) enum Audit {
 #[derive(Clone, Debug)]
 pub struct Policy {
     text: String,
+    version: u64,
     mode: Mode,
     paused: bool,
     rollout: Rollout,
+    pub(crate) standing: Standing,
     pub(crate) nodes: Vec<NodeRule>,
     pub(crate) secrets: Vec<SecretRule>,
     /// Where each rule starts: the node rules, then the Secret rules.
@@ -69,11 +77,7 @@ impl Policy {
 
     /// A short name for that text.
     pub fn digest(&self) -> String {
-        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, self.text.as_bytes());
-        digest.as_ref()[..6]
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect()
+        short_hash(&self.text, 12)
     }
 
     /// Whether the two say the same, comments and layout aside.
@@ -99,6 +103,20 @@ impl Policy {
 
     pub fn rollout(&self) -> &Rollout {
         &self.rollout
+    }
+
+    /// The settings of the node rule of this name. A rule that is gone has the policy's.
+    pub fn rollout_of(&self, rule: &str) -> &Rollout {
+        self.node_rule(rule)
+            .map_or(&self.rollout, |rule| &rule.rollout)
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn node_rule(&self, name: &str) -> Option<&NodeRule> {
+        Some(&self.nodes[*self.index.by_name.get(name)?])
     }
 
     pub fn node_rules(&self) -> &[NodeRule] {

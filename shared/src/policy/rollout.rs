@@ -1,6 +1,8 @@
-//! How many nodes may be disrupted without a hold, and how fast.
+//! What holds a change back, and how fast the rest is made.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
 
 use crate::input::invalid::Invalid;
 
@@ -32,11 +34,84 @@ impl std::str::FromStr for MaxNodes {
     }
 }
 
+/// What a hold protects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Guard {
+    /// Counts the nodes on which a label or taint is removed or changed, or pods are deleted.
+    Nodes,
+    /// Also knows what a change does to pods.
+    Workloads,
+}
+
+/// Why a rule is held.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    schemars::JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum HoldReason {
+    /// More than `maxNodes` nodes would be disrupted.
+    TooManyNodes,
+    /// A workload would fit no node.
+    Stranded,
+    /// No node would be left for a pod without tolerations.
+    Closed,
+    /// The rule matched nodes before the edit, and matches none after it.
+    NoMatch,
+    /// The edit would take the last hard taint off more than 3 nodes.
+    Opened,
+}
+
+impl HoldReason {
+    pub const ALL: [Self; 5] = [
+        Self::TooManyNodes,
+        Self::Stranded,
+        Self::Closed,
+        Self::NoMatch,
+        Self::Opened,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::TooManyNodes => "too-many-nodes",
+            Self::Stranded => "stranded",
+            Self::Closed => "closed",
+            Self::NoMatch => "no-match",
+            Self::Opened => "opened",
+        }
+    }
+}
+
+impl fmt::Display for HoldReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// How many hexadecimal digits a hold's id has.
+pub const HOLD_ID_DIGITS: usize = 10;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rollout {
     pub(super) max_nodes: MaxNodes,
     /// The least time between two changes that evict.
     pub eviction_interval: Duration,
+    pub(super) guard: Guard,
+    pub(super) allow: Vec<HoldReason>,
+    /// The ids of holds.
+    pub(super) approved: Vec<String>,
 }
 
 impl Default for Rollout {
@@ -44,11 +119,53 @@ impl Default for Rollout {
         Self {
             max_nodes: MaxNodes::Default,
             eviction_interval: Duration::from_secs(10),
+            guard: Guard::Nodes,
+            allow: Vec::new(),
+            approved: Vec::new(),
         }
     }
 }
 
 impl Rollout {
+    /// The defaults of a version of the policy.
+    pub(super) fn of_version(version: u64) -> Self {
+        match version {
+            1 => Self::default(),
+            _ => Self {
+                guard: Guard::Workloads,
+                ..Self::default()
+            },
+        }
+    }
+
+    pub fn guard(&self) -> Guard {
+        self.guard
+    }
+
+    /// Whether a rule with these settings can be held for this reason.
+    pub fn guards_against(&self, reason: HoldReason) -> bool {
+        !self.allow.contains(&reason)
+            && (self.guard == Guard::Workloads || reason == HoldReason::TooManyNodes)
+    }
+
+    pub(crate) fn approves(&self, id: &str) -> bool {
+        self.approved.iter().any(|approved| approved == id)
+    }
+
+    /// The settings whose change has a hold judged afresh. Stored holds have this text.
+    pub(crate) fn terms(&self) -> String {
+        let max_nodes = match self.max_nodes {
+            MaxNodes::Default => "default".to_owned(),
+            MaxNodes::Count(count) => count.to_string(),
+            MaxNodes::Percent(percent) => format!("{percent}%"),
+        };
+        let guard = match self.guard {
+            Guard::Nodes => "nodes",
+            Guard::Workloads => "workloads",
+        };
+        format!("maxNodes: {max_nodes}, guard: {guard}")
+    }
+
     /// The most nodes, of a cluster with `total`, that may wait for a disruptive change without a hold.
     pub fn limit(&self, total: usize) -> usize {
         let share = |percent: usize| (total * percent).div_ceil(100);

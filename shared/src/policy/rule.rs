@@ -2,14 +2,14 @@
 
 use serde::Deserialize;
 
-use super::WarningId;
+use super::{Rollout, WarningId};
 use crate::{
     Map,
     model::{
         gate::Gate,
         pattern::{Glob, KeyPattern, TaintPattern},
         selector::Selector,
-        slot::Slot,
+        slot::{Slot, SlotKind},
         taint::Effect,
         template::Template,
     },
@@ -72,8 +72,7 @@ impl Match {
 pub(crate) struct Present {
     pub key: Template,
     pub value: Template,
-    /// `None` for a label.
-    pub effect: Option<Effect>,
+    pub kind: SlotKind,
 }
 
 /// Patterns for a node's labels and taints.
@@ -85,9 +84,9 @@ pub(crate) struct Keys {
 
 impl Keys {
     pub fn covers(&self, slot: &Slot) -> bool {
-        match slot.effect {
-            None => self.labels.iter().any(|pattern| pattern.matches(&slot.key)),
-            Some(effect) => self
+        match slot.kind {
+            SlotKind::Label => self.labels.iter().any(|pattern| pattern.matches(&slot.key)),
+            SlotKind::Taint(effect) => self
                 .taints
                 .iter()
                 .any(|pattern| pattern.covers(&slot.key, effect)),
@@ -159,6 +158,8 @@ pub struct NodeRule {
     pub name: String,
     pub mode: Mode,
     pub gate: Option<Gate>,
+    /// Its own settings, over the policy's.
+    pub(crate) rollout: Rollout,
     pub(crate) matches: Match,
     pub(crate) present: Vec<Present>,
     pub(crate) absent: Keys,
@@ -182,7 +183,7 @@ impl NodeRule {
         let present = self.present.iter().filter_map(|present| {
             Some((
                 Slot {
-                    effect: present.effect,
+                    kind: present.kind,
                     key: present.key.literal()?.into(),
                 },
                 Some(&present.value),
@@ -195,7 +196,7 @@ impl NodeRule {
     pub(crate) fn names(&self, slot: &Slot) -> bool {
         self.present
             .iter()
-            .any(|present| present.effect == slot.effect && present.key.could_give(&slot.key))
+            .any(|present| present.kind == slot.kind && present.key.could_give(&slot.key))
             || self.absent.covers(slot)
             || self.gate.as_ref().is_some_and(|gate| gate.slot() == *slot)
     }

@@ -9,7 +9,7 @@ use serde::{
     de::{MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-use super::{Mode, Severity, WarningId};
+use super::{Guard, HoldReason, Mode, Severity, WarningId};
 use crate::{
     input::{
         invalid::{Invalid, Place},
@@ -22,8 +22,8 @@ use crate::{
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Policy {
-    /// The format's version.
-    #[schemars(range(min = 1, max = 1))]
+    /// The format's version. Both have the same fields, and 2 has safer defaults.
+    #[schemars(range(min = 1, max = 2))]
     pub version: At<u64>,
     /// The mode of every rule that does not set its own.
     pub mode: Option<Mode>,
@@ -38,10 +38,16 @@ pub struct Policy {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Rollout {
-    /// While more nodes than this wait for a disruptive change, none is made. A count or a percentage; by default 20% and at least 3.
+    /// A change that would disrupt more nodes than this is held. A count or a percentage; by default 20% and at least 3.
     pub max_nodes: Option<At<Scalar>>,
     /// The least time between two changes that evict; by default 10s.
     pub eviction_interval: Option<At<Scalar>>,
+    /// What a hold protects; by default `nodes` in version 1, and `workloads` in version 2.
+    pub guard: Option<Guard>,
+    /// Reasons for which nothing is held.
+    pub allow: Option<Vec<HoldReason>>,
+    /// The ids of holds, as `nodestamp policy plan` prints them. Each lets one edit go ahead.
+    pub approved: Option<Vec<At<Scalar>>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -49,6 +55,9 @@ pub struct Rollout {
 pub struct NodeRule {
     /// Unique in the policy; shown in warnings, events and metrics.
     pub name: At<String>,
+    /// For people. Changing it is no edit of the rule.
+    #[expect(dead_code, reason = "only people read it")]
+    pub description: Option<Scalar>,
     pub mode: Option<Mode>,
     /// Every part must hold. Leave it out to match every node.
     #[serde(rename = "match", default, deserialize_with = "given")]
@@ -58,6 +67,8 @@ pub struct NodeRule {
     /// Also record, and so later clean up, what the node already had.
     pub adopt: Option<bool>,
     pub gate: Option<Gate>,
+    /// Settings for this rule, in place of the policy's.
+    pub rollout: Option<Rollout>,
     pub protect: Option<At<NodeProtect>>,
     /// Warnings of `policy check` to silence for this rule.
     pub acknowledge: Option<Vec<WarningId>>,

@@ -47,7 +47,7 @@ fn changes(
     value: Option<&str>,
 ) -> Vec<String> {
     let set = rule.present.iter().filter(|present| {
-        present.effect == effect
+        present.kind.effect() == effect
             && present.key.could_give(&slot.key)
             && value.is_none_or(|value| present.value.could_give(value))
     });

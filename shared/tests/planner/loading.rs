@@ -192,7 +192,7 @@ fn only_the_version_alone_is_the_policy_with_no_rules() {
     assert!(error("# nothing\n").starts_with("the policy is empty"));
     assert!(error("nodes: []").contains("missing field \"version\""));
     assert!(
-        error("new: field\nversion: 2").starts_with("line 2, column 10: unknown policy version 2")
+        error("new: field\nversion: 3").starts_with("line 2, column 10: unknown policy version 3")
     );
 }
 

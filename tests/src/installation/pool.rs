@@ -124,7 +124,12 @@ fn empty(admin: &Api) {
     }
     admin.delete(paths::NODES).succeeds();
     admin.delete(&paths::leases(NAMESPACE)).succeeds();
-    for name in ["nodestamp-policy", "nodestamp-status"] {
+    for name in [
+        "nodestamp-policy",
+        "nodestamp-status",
+        "nodestamp-control",
+        "nodestamp-last-good",
+    ] {
         admin.delete(&paths::configmap(NAMESPACE, name));
     }
 }

@@ -44,7 +44,7 @@ fn no_execute_for_fifty_nodes_is_held_and_explained_until_sync_carries_it_out_pa
     let sent = Arc::new(Mutex::new(Vec::new()));
     let log = sent.clone();
     let proxy = Proxy::start(admin, move |request| {
-        if request.method == "PATCH" {
+        if request.method == "PATCH" && request.path.contains("/nodes/") {
             log.lock()
                 .unwrap()
                 .push((request.path.clone(), Instant::now()));
@@ -54,7 +54,10 @@ fn no_execute_for_fifty_nodes_is_held_and_explained_until_sync_carries_it_out_pa
     run(proxy.api(), "policy sync --max-evictions 1").succeeds();
     assert_eq!(nodes_with(admin, EVICTING), 50);
     let sent = sent.lock().unwrap();
-    assert!(sent.len() >= 40, "only the last ten could be the server's");
+    assert!(
+        sent.len() >= 50,
+        "the hold keeps the server from all of them"
+    );
     for pair in sent.windows(2).filter(|pair| pair[0].0 != pair[1].0) {
         assert!(
             pair[1].1 - pair[0].1 >= Duration::from_millis(100),

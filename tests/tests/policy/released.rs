@@ -42,6 +42,9 @@ secrets:
 /// Their values differ from run to run, so only their presence is compared.
 const VOLATILE: &[&str] = &["leader", "since", "certificateExpiry"];
 
+/// The hint of the problem `held` now names `policy approve`.
+const REWORDED: &[&str] = &["status/problems/0/hint"];
+
 fn fixture(name: &str) -> Value {
     let path = programs::repository().join(format!("tests/fixtures/v1-status/{name}.json"));
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
@@ -61,7 +64,7 @@ fn breaks(released: &Value, today: &Value, path: &str) -> Vec<String> {
             .len())
             .flat_map(|index| breaks(&items[index], &todays[index], &format!("{path}/{index}")))
             .collect(),
-        _ if released == today => Vec::new(),
+        _ if released == today || REWORDED.contains(&path) => Vec::new(),
         _ => vec![format!("{path} was {released}, and is {today}")],
     }
 }

@@ -1,5 +1,5 @@
 use nodestamp_tests::installation::POLICY_PATH;
-use nodestamp_tests::{Installation, RECORD, eventually_eq, fixtures, paths};
+use nodestamp_tests::{Installation, NAMESPACE, RECORD, eventually_eq, fixtures, paths};
 use rustix::process::Signal;
 
 use crate::stage::*;
@@ -70,6 +70,8 @@ fn a_paced_sync_ends_at_a_pause_a_revert_or_ctrl_c() {
         + "rollout: {evictionInterval: 1h}";
     let start = |done| {
         site.store_policy(&slow).succeeds();
+        // Or each would wait out the hour since the last one's eviction.
+        admin.delete(&paths::configmap(NAMESPACE, "nodestamp-status"));
         let sync = command(admin, "policy sync --yes").spawn();
         eventually_eq(|| nodes_with(admin, "out:NoExecute"), done);
         sync

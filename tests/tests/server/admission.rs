@@ -232,6 +232,12 @@ fn an_admins_update_brings_what_it_causes_except_an_eviction() {
         [Some("premium"), Some(""), None]
     );
 
+    // The node would be bare until its turn to evict, so its taint stays.
+    let node = relabel(admin, &path, json!({"pool": null})).succeeds();
+    assert_eq!(fixtures::taints(&node), [GPU]);
+    assert_eq!(label(&node, "tier"), None);
+
+    relabel(admin, &path, json!({"pool": "gpu", "drain": null})).succeeds();
     let node = relabel(admin, &path, json!({"pool": null})).succeeds();
     assert_eq!(fixtures::taints(&node), NOTHING);
     assert_eq!((label(&node, "tier"), record(&node)), (None, Value::Null));

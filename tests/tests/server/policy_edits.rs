@@ -2,6 +2,7 @@
 
 use nodestamp_tests::{
     Installation, Kubelet, NAMESPACE, Setup, eventually, eventually_eq, installation::POLICY_PATH,
+    paths,
 };
 use serde_json::{Value, json};
 
@@ -125,6 +126,9 @@ fn a_server_that_starts_without_a_good_policy_changes_nothing_and_takes_no_lease
     add_nodes(&site, &["n1"], &[]);
     let before = site.admin().node("n1");
     assert!(site.leader().stop().success());
+    // As on the first day, when there has never been a good one.
+    site.admin()
+        .delete(&paths::configmap(NAMESPACE, "nodestamp-last-good"));
 
     for (at, stored) in [Some(MISSPELT), Some(""), None].into_iter().enumerate() {
         site.kill_replicas();

@@ -80,11 +80,12 @@ fn stripping_nodes_is_held_and_no_update_gets_round_the_hold() {
     }
     assert_eq!(tainted(&site, TAINT).len(), 5);
 
-    // With two done by hand, the rest are few enough.
+    // With two done by hand the rest would be few enough, but a hold never ends by itself.
     retaint(site.admin(), "n00", &[]).succeeds();
     assert_eq!(settle(&site).nodes.held, 4);
     site.admin().delete(&paths::node("n01")).succeeds();
-    eventually_eq(|| tainted(&site, TAINT), NOTHING);
+    assert_eq!(settle(&site).nodes.held, 3);
+    assert_eq!(tainted(&site, TAINT).len(), 3);
 }
 
 #[test]

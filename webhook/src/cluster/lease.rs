@@ -39,6 +39,8 @@ pub struct Election {
     watched: Option<(Option<LeaseSpec>, Instant)>,
     /// A write that names us was sent, whether or not its answer came.
     may_hold: bool,
+    /// The version of our last write in this term.
+    written: Option<u64>,
 }
 
 impl Election {
@@ -49,11 +51,13 @@ impl Election {
             duration,
             watched: None,
             may_hold: false,
+            written: None,
         }
     }
 
     /// Waits until this replica leads.
     pub async fn win(&mut self) -> Term {
+        self.written = None;
         loop {
             let ends = Instant::now() + self.duration * 2 / 3;
             match timeout_at(ends, self.claim()).await {
@@ -121,6 +125,16 @@ impl Election {
     /// Takes or renews the Lease, unless another replica may still hold it.
     async fn claim(&mut self) -> Result<bool> {
         let stored = call(self.api.get_opt(LEASE)).await?;
+        // Only a restore of etcd takes a version back, and then all that this term knows is suspect.
+        if stored
+            .as_ref()
+            .and_then(version)
+            .zip(self.written)
+            .is_some_and(|(stored, ours)| stored < ours)
+        {
+            warn!("etcd has gone back to an earlier revision");
+            return Ok(false);
+        }
         let spec = stored
             .as_ref()
             .map(|lease| lease.spec.clone().unwrap_or_default());
@@ -160,12 +174,13 @@ impl Election {
                 .unwrap_or(i32::MAX),
         );
         self.may_hold = true;
-        match call(self.api.replace(LEASE, &PostParams::default(), &lease)).await {
+        let written = match call(self.api.replace(LEASE, &PostParams::default(), &lease)).await {
             Err(error) if !ours && crate::cluster::status_of(&error) == Some(409) => {
                 return Ok(false);
             }
             written => written?,
         };
+        self.written = version(&written);
         self.watched = None;
         Ok(true)
     }
@@ -185,4 +200,8 @@ impl Election {
             }
         }
     }
+}
+
+fn version(lease: &Lease) -> Option<u64> {
+    lease.metadata.resource_version.as_ref()?.parse().ok()
 }

@@ -1,11 +1,12 @@
 //! The way to the API server: the client, deadlines, and watches that keep little of each object.
 
+pub mod config_map;
 pub mod lease;
 
 use std::{borrow::Cow, marker::PhantomData, path::Path, time::Duration};
 
 use anyhow::{Context, Result};
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt, stream::BoxStream};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{
     Api, Client, Config, Resource,
@@ -73,21 +74,41 @@ pub fn status_of(error: &anyhow::Error) -> Option<u16> {
     }
 }
 
-/// Asks until the API server tells.
-pub async fn own_user_name(client: Client) -> String {
-    let api = Api::<SelfSubjectReview>::all(client);
+/// Tries a call until it succeeds. `what` completes "cannot".
+pub async fn insist<T>(what: &str, attempt: impl AsyncFn() -> Result<T>) -> T {
     let mut round = 0;
     loop {
-        let review = call(api.create(&PostParams::default(), &SelfSubjectReview::default())).await;
-        match review.and_then(|review| {
-            (|| review.status?.user_info?.username)().context("the answer names no user")
-        }) {
-            Ok(name) => return name,
-            Err(error) => warn!(error = %cause(&error), "cannot learn the server's own user name"),
+        match attempt().await {
+            Ok(answer) => return answer,
+            Err(error) => warn!(error = %cause(&error), "cannot {what}"),
         }
         sleep(retry_delay(round, MAX_DELAY)).await;
         round += 1;
     }
+}
+
+/// Who the API server takes this process for.
+pub struct User {
+    pub name: String,
+    /// A service account gets a new one with each install. Other users may have none.
+    pub uid: String,
+}
+
+pub async fn own_user(client: Client) -> User {
+    let api = Api::<SelfSubjectReview>::all(client);
+    insist("learn the server's own user name", async || {
+        let review =
+            call(api.create(&PostParams::default(), &SelfSubjectReview::default())).await?;
+        let user = review
+            .status
+            .and_then(|status| status.user_info)
+            .unwrap_or_default();
+        Ok(User {
+            name: user.username.context("the answer names no user")?,
+            uid: user.uid.unwrap_or_default(),
+        })
+    })
+    .await
 }
 
 /// Lists and then watches for ever. Failures are logged and retried.
@@ -95,21 +116,39 @@ pub fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Even
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
 {
-    let mut failures = 0;
-    let events = watcher::watcher(api, config.page_size(PAGE_SIZE).timeout(WATCH_SECONDS))
-        .filter_map(move |event| {
-            failures = match event {
-                Err(_) => failures + 1,
-                Ok(Event::Init | Event::InitApply(_)) => failures,
-                Ok(_) => 0,
-            };
-            async move {
-                let Err(error) = event else { return event.ok() };
-                warn!(kind = %K::kind(&()), error = %cause(&error.into()), "watch failed");
-                sleep(retry_delay(failures - 1, MAX_DELAY)).await;
-                None
+    watch_with_failures(api, config).filter_map(|event| {
+        let failed = |error: watcher::Error| warn!(kind = %K::kind(&()), error = %cause(&error.into()), "watch failed");
+        std::future::ready(event.map_err(failed).ok())
+    })
+}
+
+/// Lists anew after each failure, where kube would resume. The API server may be back with a
+/// restored etcd, and a watch from a version that is now in the future would stay silent.
+fn watch_with_failures<K>(
+    api: Api<K>,
+    config: watcher::Config,
+) -> BoxStream<'static, watcher::Result<Event<K>>>
+where
+    K: Resource<DynamicType = ()> + Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
+{
+    let config = config.page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
+    let start = move |delay: Duration| {
+        let events = watcher::watcher(api.clone(), config.clone());
+        sleep(delay).map(|()| events).flatten_stream().boxed()
+    };
+    let state = (start(Duration::ZERO), start, 0);
+    let events = futures::stream::unfold(state, async |(mut events, start, mut failures)| {
+        let event = events.next().await?;
+        match event {
+            Err(_) => {
+                events = start(retry_delay(failures, MAX_DELAY));
+                failures += 1;
             }
-        });
+            Ok(Event::Init | Event::InitApply(_)) => {}
+            Ok(_) => failures = 0,
+        }
+        Some((event, (events, start, failures)))
+    });
     events.boxed()
 }
 

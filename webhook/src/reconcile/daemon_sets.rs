@@ -9,6 +9,7 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use nodestamp_shared::{
+    fleet::DaemonSetNews,
     model::gate::DaemonSetName,
     policy::Policy,
     workloads::daemon_set::{self, Placement},
@@ -21,66 +22,11 @@ use crate::cluster::{self, Thin};
 
 type WatchedPod = Thin<Pod, daemon_set::Pod>;
 
-pub enum News {
-    /// `None` if the DaemonSet does not exist.
-    Placement(Option<Placement>),
-    /// All the nodes on which it has a Ready pod.
-    ReadyOn(HashSet<String>),
-    Node {
-        name: String,
-        ready: bool,
-    },
-}
-
-#[derive(Default)]
-struct Known {
-    placement: Option<Placement>,
-    ready_on: Option<HashSet<String>>,
-}
-
-/// What the watches have told so far.
-#[derive(Default)]
-pub struct DaemonSets(BTreeMap<DaemonSetName, Known>);
-
-impl DaemonSets {
-    pub fn pod_ready(&self, name: &DaemonSetName, node: &str) -> Option<bool> {
-        Some(self.0.get(name)?.ready_on.as_ref()?.contains(node))
-    }
-
-    /// `None` while it is not known whether the DaemonSet exists.
-    pub fn placement(&self, name: &DaemonSetName) -> Option<Option<&Placement>> {
-        self.0.get(name).map(|known| known.placement.as_ref())
-    }
-
-    pub fn keep_only(&mut self, policy: &Policy) {
-        let needed = policy.daemon_sets();
-        self.0.retain(|name, _| needed.contains(name));
-    }
-
-    /// Gives the node that the news is about, if it is about only one.
-    pub fn apply(&mut self, name: &DaemonSetName, news: News) -> Option<String> {
-        let known = self.0.entry(name.clone()).or_default();
-        match news {
-            News::Placement(placement) => known.placement = placement,
-            News::ReadyOn(nodes) => known.ready_on = Some(nodes),
-            News::Node { name, ready } => {
-                let nodes = known.ready_on.as_mut()?;
-                if ready {
-                    nodes.insert(name.clone())
-                } else {
-                    nodes.remove(&name)
-                };
-                return Some(name);
-            }
-        }
-        None
-    }
-}
-
 /// One task for each DaemonSet, with the news that it has sent.
 pub struct Watches {
     client: Client,
-    running: BTreeMap<DaemonSetName, (mpsc::Receiver<News>, AbortOnDropHandle<Option<()>>)>,
+    running:
+        BTreeMap<DaemonSetName, (mpsc::Receiver<DaemonSetNews>, AbortOnDropHandle<Option<()>>)>,
 }
 
 impl Watches {
@@ -109,7 +55,7 @@ impl Watches {
         }
     }
 
-    pub async fn next(&mut self) -> (DaemonSetName, News) {
+    pub async fn next(&mut self) -> (DaemonSetName, DaemonSetNews) {
         std::future::poll_fn(|context| {
             let news = self.running.iter_mut().find_map(|(name, (receiver, _))| {
                 match receiver.poll_recv(context) {
@@ -124,7 +70,11 @@ impl Watches {
 }
 
 /// Ends when no one listens any more.
-async fn follow(client: Client, name: DaemonSetName, news: mpsc::Sender<News>) -> Option<()> {
+async fn follow(
+    client: Client,
+    name: DaemonSetName,
+    news: mpsc::Sender<DaemonSetNews>,
+) -> Option<()> {
     let mut versions = cluster::watch_one(
         Api::<Thin<DaemonSet, Value>>::namespaced(client.clone(), &name.namespace),
         &name.name,
@@ -139,7 +89,7 @@ async fn follow(client: Client, name: DaemonSetName, news: mpsc::Sender<News>) -
                 let new = spec.as_ref().map(|spec| Placement::of(&spec["template"]["spec"]));
                 // Its status changes with every pod.
                 if placement.replace(new.clone()).as_ref() != Some(&new) {
-                    news.send(News::Placement(new)).await.ok()?;
+                    news.send(DaemonSetNews::Placement(new)).await.ok()?;
                 }
                 let new = spec.and_then(|spec| daemon_set::pod_selector(&spec["selector"]));
                 if selector.replace(new.clone()).as_ref() == Some(&new) {
@@ -151,7 +101,7 @@ async fn follow(client: Client, name: DaemonSetName, news: mpsc::Sender<News>) -
                         let config = watcher::Config::default().labels(&selector.to_string());
                         pods = cluster::watch(Api::namespaced(client.clone(), &name.namespace), config).boxed();
                     }
-                    None => news.send(News::ReadyOn(HashSet::new())).await.ok()?,
+                    None => news.send(DaemonSetNews::ReadyOn(HashSet::new())).await.ok()?,
                 }
             }
             event = pods.next() => {
@@ -168,13 +118,15 @@ async fn follow(client: Client, name: DaemonSetName, news: mpsc::Sender<News>) -
 struct ReadyPods(HashMap<String, Vec<String>>);
 
 impl ReadyPods {
-    fn apply(&mut self, daemon_set: &str, event: Event<WatchedPod>) -> Option<News> {
+    fn apply(&mut self, daemon_set: &str, event: Event<WatchedPod>) -> Option<DaemonSetNews> {
         let (pod, exists, listing) = match event {
             Event::Init => {
                 self.0.clear();
                 return None;
             }
-            Event::InitDone => return Some(News::ReadyOn(self.0.keys().cloned().collect())),
+            Event::InitDone => {
+                return Some(DaemonSetNews::ReadyOn(self.0.keys().cloned().collect()));
+            }
             Event::InitApply(pod) => (pod, true, true),
             Event::Apply(pod) => (pod, true, false),
             Event::Delete(pod) => (pod, false, false),
@@ -186,7 +138,7 @@ impl ReadyPods {
         pods.extend((exists && pod.value.is_ready_pod_of(daemon_set)).then_some(name));
         let ready = !pods.is_empty();
         self.0.extend(ready.then(|| (node.to_owned(), pods)));
-        (ready != was_ready && !listing).then(|| News::Node {
+        (ready != was_ready && !listing).then(|| DaemonSetNews::Node {
             name: node.to_owned(),
             ready,
         })

@@ -1,4 +1,4 @@
-//! Leaves an Event on a node for each write, naming the rules.
+//! Leaves an Event on a node for each write and each hold, naming the rules.
 //!
 //! kube's recorder folds repeats and keeps the first message, which would hide later changes.
 
@@ -15,13 +15,14 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 use nodestamp_shared::{
+    fleet::ledger::Hold,
     input::printable::shorten,
     model::{node::Node, plan::Change},
 };
 use tracing::warn;
 
 use crate::{
-    cluster::{MANAGER, call, status_of},
+    cluster::{MANAGER, call, retry_delay, status_of},
     telemetry::logging::cause,
 };
 
@@ -29,9 +30,20 @@ use crate::{
 const MAX_QUEUED: usize = 10_000;
 const CONCURRENCY: usize = 4;
 const ATTEMPTS: u32 = 3;
+const MAX_DELAY: Duration = Duration::from_secs(2);
 const MAX_MESSAGE_BYTES: usize = 1024;
 
+/// How many of a hold's nodes are told of it.
+const MAX_HELD_TOLD: usize = 100;
+
+#[derive(Clone, Copy)]
+enum Reason {
+    Stamped,
+    Held,
+}
+
 struct Note {
+    reason: Reason,
     node: String,
     uid: String,
     message: String,
@@ -62,17 +74,36 @@ impl Events {
             .iter()
             .filter_map(|change| Some(format!("rule {}: {change}", change.rule.as_ref()?)))
             .collect();
-        if self.queue.len() >= MAX_QUEUED {
-            warn!(node = node.name, "too many Events wait; dropping one");
-        } else if !lines.is_empty() {
-            let message = shorten(lines.join("; "), MAX_MESSAGE_BYTES);
-            self.queue.push_back(Note {
-                node: node.name.clone(),
-                uid: node.uid.clone(),
-                message,
-                at: Timestamp::now(),
-            });
+        if !lines.is_empty() {
+            self.add(node, Reason::Stamped, lines.join("; "));
         }
+    }
+
+    pub fn held<'a>(&mut self, hold: &Hold, nodes: impl Iterator<Item = &'a Node>) {
+        let Hold {
+            id,
+            rule,
+            reason,
+            message,
+            ..
+        } = hold;
+        let message = format!("rule {rule} is held ({reason}, id {id}): {message}");
+        for node in nodes.take(MAX_HELD_TOLD) {
+            self.add(node, Reason::Held, message.clone());
+        }
+    }
+
+    fn add(&mut self, node: &Node, reason: Reason, message: String) {
+        if self.queue.len() >= MAX_QUEUED {
+            return warn!(node = node.name, "too many Events wait; dropping one");
+        }
+        self.queue.push_back(Note {
+            reason,
+            node: node.name.clone(),
+            uid: node.uid.clone(),
+            message: shorten(message, MAX_MESSAGE_BYTES),
+            at: Timestamp::now(),
+        });
     }
 
     /// Returns when one more Event is dealt with. While the reconciler is `busy`, the nodes come
@@ -96,6 +127,10 @@ impl Events {
             .get(..200)
             .unwrap_or(&note.node)
             .trim_end_matches(['.', '-']);
+        let (kind, reason) = match note.reason {
+            Reason::Stamped => ("Normal", "Stamped"),
+            Reason::Held => ("Warning", "Held"),
+        };
         Event {
             // A fixed name makes a second attempt safe.
             metadata: ObjectMeta {
@@ -109,8 +144,8 @@ impl Events {
                 uid: Some(note.uid),
                 ..ObjectReference::default()
             },
-            type_: Some("Normal".to_owned()),
-            reason: Some("Stamped".to_owned()),
+            type_: Some(kind.to_owned()),
+            reason: Some(reason.to_owned()),
             message: Some(note.message),
             source: Some(EventSource {
                 component: Some(MANAGER.to_owned()),
@@ -134,7 +169,7 @@ async fn create(api: Api<Event>, event: Event) {
         match status_of(&error) {
             Some(409) => return,
             None | Some(500..) if attempt < ATTEMPTS => {
-                tokio::time::sleep(Duration::from_secs(1) * attempt).await
+                tokio::time::sleep(retry_delay(attempt + 1, MAX_DELAY)).await
             }
             _ => {
                 return warn!(node = event.involved_object.name, error = %cause(&error), "cannot create an Event");

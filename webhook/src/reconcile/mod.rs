@@ -1,112 +1,154 @@
-//! The reconciler: brings the nodes that already exist into line.
-//!
-//! One loop owns all the state. The hold and the pace of evictions are decisions about the whole
-//! fleet, which a controller that sees one node at a time cannot make.
+//! The reconciler: drives the fleet engine with watches, and carries out what it asks for.
 
-mod backoff;
 mod daemon_sets;
 mod events;
-mod fleet;
-mod pace;
 mod report;
-#[cfg(test)]
-mod tables;
+mod survey;
+mod turn;
 mod write;
 
 use std::{pin::pin, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
-use kube::{
-    Api, Client,
-    runtime::watcher::{self, Event},
-};
+use jiff::Timestamp;
+use kube::{Api, Client, runtime::watcher};
+use nodestamp_shared::fleet::{Action, Event, Fleet, status};
 use tokio::{
     sync::watch,
-    time::{Instant, MissedTickBehavior, interval, sleep_until},
+    time::{MissedTickBehavior, interval, sleep},
 };
 
-use self::{daemon_sets::Watches, events::Events, fleet::Fleet, write::Outcome};
+use self::{daemon_sets::Watches, events::Events, report::Reporter};
 use crate::{
-    cluster::{self, Thin, lease::Term},
+    cluster::{self, Thin, config_map, lease::Term},
+    source::{self, LastGood},
     state::Shared,
-    telemetry::metrics::Author,
 };
 
 type WatchedNode = Thin<k8s_openapi::api::core::v1::Node, nodestamp_shared::model::node::Node>;
 
-/// How many nodes are written at once.
+/// How many requests are under way at once.
 const CONCURRENCY: usize = 8;
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Runs until it is dropped, which is how the end of a term stops its writes.
-pub async fn run(client: &Client, shared: &Shared, identity: &str, term: &Term) {
+pub async fn run(client: &Client, shared: &Shared, identity: &str, install: &str, term: &Term) {
+    let config_maps = Api::namespaced(client.clone(), &shared.namespace);
+    let read_status = async || config_map::read_optional(&config_maps, status::CONFIG_MAP).await;
+    let ledger = source::ledger_in(
+        cluster::insist("read the holds", read_status)
+            .await
+            .as_ref(),
+    );
+    let LastGood { policy, previous } = LastGood::read(&config_maps, install).await;
+    let earlier: Vec<_> = policy.into_iter().chain(previous).collect();
+
     let mut in_force = shared.in_force.clone();
-    let Some(policy) = in_force.borrow_and_update().policy.clone() else {
+    let Some(policy) = in_force.borrow().policy.clone() else {
         return;
     };
+    in_force.mark_changed();
+    let mut fleet = Fleet::new(policy, ledger, &earlier, Timestamp::now());
+    drop(earlier);
+
     let api = Api::<WatchedNode>::all(client.clone());
     let mut nodes = cluster::watch(api.clone(), watcher::Config::default());
     let mut daemon_sets = Watches::new(client.clone());
-    daemon_sets.follow(&policy);
-    let mut fleet = Fleet::new(policy, &shared.metrics, Instant::now());
-    let mut events = Events::new(client.clone(), identity);
-    let mut writes = FuturesUnordered::new();
-    let (status, statuses) = watch::channel(None);
-    let mut publishing = pin!(report::publish(
-        Api::namespaced(client.clone(), &shared.namespace),
-        statuses
-    ));
+    let mut requests = FuturesUnordered::new();
+
+    let (publication, publications) = watch::channel(None);
+    let (stored, mut published) = watch::channel(Ok(0));
+    let mut publishing = pin!(report::publish(&config_maps, term, publications, stored));
+    let (last_good, to_keep) = watch::channel(LastGood::default());
+    let mut keeping = pin!(LastGood::keep(&config_maps, install, to_keep));
+    let mut reporter = Reporter::new(
+        shared,
+        identity,
+        publication,
+        Events::new(client.clone(), identity),
+    );
     let mut reports = interval(REPORT_INTERVAL);
     reports.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut reporter = report::Reporter::new(shared, identity, status);
 
     while term.holds() {
-        while writes.len() < CONCURRENCY
-            && let Some(job) = fleet.next_job(Instant::now())
+        while requests.len() < CONCURRENCY
+            && let Some(action) = fleet.next(Timestamp::now())
         {
-            writes.push(write::send(&api, job, term));
+            match action {
+                Action::Patch(write) => requests.push(
+                    write::send(&api, write, term)
+                        .map(|(write, outcome)| Event::Patched(write, outcome))
+                        .boxed_local(),
+                ),
+                Action::Survey(resources) => requests.push(
+                    survey::survey(client, resources)
+                        .map(Event::Surveyed)
+                        .boxed_local(),
+                ),
+                Action::SwapTurn(swap) => requests.push(
+                    turn::swap(&config_maps, swap)
+                        .map(Event::Turn)
+                        .boxed_local(),
+                ),
+                Action::Publish => reporter.refresh(&mut fleet),
+                Action::Tell(notice) => reporter.tell(&fleet, notice),
+            }
         }
-        let wake = fleet.next_wake().filter(|_| writes.len() < CONCURRENCY);
-        let busy = writes.len() == CONCURRENCY;
+        let busy = requests.len() == CONCURRENCY;
+        let rest = fleet.wake().filter(|_| !busy).map(until);
         tokio::select! {
             // A new policy or a pause comes before any further write.
             biased;
             Ok(()) = in_force.changed() => {
-                if let Some(policy) = in_force.borrow_and_update().policy.clone() {
+                let latest = in_force.borrow_and_update().clone();
+                if let Some(policy) = latest.policy {
                     daemon_sets.follow(&policy);
-                    fleet.set_policy(policy);
+                    last_good.send_if_modified(|kept| kept.advance(&policy, fleet.judged_policy()));
+                    fleet.handle(Event::Policy(policy), Timestamp::now());
                 }
+                fleet.handle(Event::Control(latest.control), Timestamp::now());
             }
-            _ = reports.tick() => reporter.report(&mut fleet),
+            _ = reports.tick() => reporter.refresh(&mut fleet),
             () = &mut publishing => return,
-            (name, news) = daemon_sets.next() => fleet.daemon_set_changed(&name, news),
-            Some((job, outcome)) = writes.next() => {
-                shared.metrics.wrote(outcome.kind());
-                if let Outcome::Stored(node) = &outcome {
-                    // Another webhook can have undone part of the patch.
-                    let mut made = job.plan.changes.clone();
-                    made.retain(|change| node.shows(change));
-                    shared.metrics.changed(fleet.policy(), &made, Author::Reconciler);
-                    events.changed(node, &made);
+            () = &mut keeping => return,
+            Ok(()) = published.changed() => {
+                let answer = published.borrow_and_update().clone();
+                fleet.handle(Event::Published(answer), Timestamp::now());
+            }
+            (name, news) = daemon_sets.next() => fleet.handle(Event::DaemonSet(name, news), Timestamp::now()),
+            Some(answer) = requests.next() => {
+                if let Event::Patched(write, outcome) = &answer {
+                    reporter.wrote(&fleet, write, outcome);
                 }
-                fleet.finished(&job, outcome, Instant::now());
+                fleet.handle(answer, Timestamp::now());
             }
-            Some(event) = nodes.next() => {
-                // Take in all that has arrived, so that the hold counts it before the next write.
+            Some(first) = nodes.next() => {
+                // Take in all that has arrived, so that the judgement sees it before the next write.
                 let arrived = std::iter::from_fn(|| nodes.next().now_or_never().flatten()).take(500);
-                std::iter::once(event).chain(arrived).for_each(|event| observe(&mut fleet, event));
+                for event in std::iter::once(first).chain(arrived) {
+                    fleet.handle(node_event(event), Timestamp::now());
+                }
             }
-            () = events.deliver(busy) => {}
-            () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
+            () = reporter.events.deliver(busy) => {}
+            () = sleep(rest.unwrap_or_default()), if rest.is_some() => {}
         }
     }
 }
 
-fn observe(fleet: &mut Fleet, event: Event<WatchedNode>) {
+fn until(at: Timestamp) -> Duration {
+    at.duration_since(Timestamp::now())
+        .try_into()
+        .unwrap_or_default()
+}
+
+fn node_event(event: watcher::Event<WatchedNode>) -> Event {
     match event {
-        Event::Init => fleet.begin_list(),
-        Event::InitApply(node) | Event::Apply(node) => fleet.observe(node.value, Instant::now()),
-        Event::InitDone => fleet.end_list(),
-        Event::Delete(node) => fleet.forget(&node.value.name, &node.value.uid),
+        watcher::Event::Init => Event::ListBegan,
+        watcher::Event::InitApply(node) | watcher::Event::Apply(node) => Event::Node(node.value),
+        watcher::Event::InitDone => Event::ListEnded,
+        watcher::Event::Delete(node) => Event::NodeGone {
+            name: node.value.name,
+            uid: node.value.uid,
+        },
     }
 }

@@ -1,226 +1,175 @@
-//! Tells how the fleet stands: in the status ConfigMap, the metrics and the log.
+//! Tells how the fleet stands: in the status ConfigMap, the metrics, Events and the log.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{
-    Api,
-    api::{Patch, PatchParams},
-};
-use nodestamp_shared::{
-    fleet::status::{
-        CONFIG_MAP, CONFIG_MAP_KEY, Counts, Gated, Hold, MAX_LISTED, OutOfLine, State, Status,
-    },
-    input::printable::shorten,
-    model::{
-        gate::Until,
-        plan::{Change, Field},
-    },
-    nodes::node_plan::Impact,
-    workloads::daemon_set::gate_problem,
+use kube::Api;
+use nodestamp_shared::fleet::{
+    Fleet, Notice, Outcome, Write, ledger,
+    report::Report,
+    status::{CONFIG_MAP, CONFIG_MAP_KEY},
 };
 use serde_json::json;
 use tokio::{sync::watch, time::timeout};
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
-use super::fleet::{Fleet, Tracked};
+use super::events::Events;
 use crate::{
-    cluster::{MANAGER, call},
+    cluster::{config_map, lease::Term, retry_delay},
     state::Shared,
-    telemetry::logging::cause,
+    telemetry::{
+        logging::cause,
+        metrics::{self, Author},
+    },
 };
 
 /// An unchanged status is sent again this often, in case someone deleted or edited it.
 const REFRESH: Duration = Duration::from_secs(60);
-const RETRY: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
+
+/// The status and the ledger, which are stored in one write.
+#[derive(Clone, PartialEq)]
+pub struct Publication {
+    report: Report,
+    ledger: String,
+    revision: u64,
+}
 
 pub struct Reporter<'a> {
     shared: &'a Shared,
     identity: &'a str,
-    status: watch::Sender<Option<Status>>,
+    publication: watch::Sender<Option<Publication>>,
     oldest_gate: Option<Timestamp>,
+    pub events: Events,
 }
 
 impl<'a> Reporter<'a> {
     pub fn new(
         shared: &'a Shared,
         identity: &'a str,
-        status: watch::Sender<Option<Status>>,
+        publication: watch::Sender<Option<Publication>>,
+        events: Events,
     ) -> Self {
         Self {
             shared,
             identity,
-            status,
+            publication,
             oldest_gate: None,
+            events,
         }
     }
 
-    pub fn report(&mut self, fleet: &mut Fleet) {
-        let metrics = &self.shared.metrics;
-        let renewed = self
-            .status
+    /// Reports if something has changed.
+    pub fn refresh(&mut self, fleet: &mut Fleet) {
+        let expiry = self.shared.tls.expiry();
+        let is_renewed = self
+            .publication
             .borrow()
             .as_ref()
-            .is_some_and(|old| old.certificate_expiry != self.shared.tls.expiry());
-        if fleet.complete && (std::mem::take(&mut fleet.dirty) || renewed) {
-            self.oldest_gate = fleet
-                .nodes
-                .values()
-                .filter_map(|tracked| tracked.gated_since)
-                .min();
-            let status = self.describe(fleet);
-            metrics.set_nodes(status.nodes);
-            match (metrics.hold.set(status.hold.is_some().into()), &status.hold) {
-                (0, Some(hold)) => warn!(
-                    nodes = hold.nodes,
-                    limit = hold.limit,
-                    rules = hold.rules.join(", "),
-                    "holding disruptive changes"
-                ),
-                (1, None) => info!("the hold has ended"),
-                _ => {}
+            .is_some_and(|old| old.report.status.certificate_expiry != expiry);
+        if fleet.take_changed() || (is_renewed && fleet.is_complete()) {
+            self.report(fleet);
+        }
+        let waited = self
+            .oldest_gate
+            .map(|since| Timestamp::now().duration_since(since).as_secs());
+        self.shared
+            .metrics
+            .oldest_gate
+            .set(waited.unwrap_or_default().max(0));
+    }
+
+    fn report(&mut self, fleet: &Fleet) {
+        let mut report = fleet.report();
+        self.identity.clone_into(&mut report.status.leader);
+        report
+            .status
+            .policy_error
+            .clone_from(&self.shared.in_force.borrow().error);
+        report.status.certificate_expiry = self.shared.tls.expiry();
+        self.shared.metrics.set_fleet(&report, fleet.policy());
+        self.oldest_gate = fleet.oldest_gate();
+
+        let new = Publication {
+            report,
+            ledger: fleet.ledger().write(),
+            revision: fleet.revision(),
+        };
+        self.publication
+            .send_if_modified(|old| old.replace(new) != *old);
+    }
+
+    pub fn tell(&mut self, fleet: &Fleet, notice: Notice) {
+        match notice {
+            Notice::Held(hold) => {
+                warn!(id = hold.id, rule = hold.rule, reason = %hold.reason, why = hold.message, "holding disruptive changes");
+                self.events.held(&hold, fleet.held_nodes(&hold));
             }
-            self.status
-                .send_if_modified(|old| old.replace(status) != *old);
-        }
-        metrics.oldest_gate.set(self.oldest_gate.map_or(0, |since| {
-            Timestamp::now().duration_since(since).as_secs().max(0)
-        }));
-    }
-
-    fn describe(&self, fleet: &Fleet) -> Status {
-        let (policy, held) = (fleet.policy(), fleet.is_held());
-        let mut out: Vec<_> = fleet
-            .nodes
-            .values()
-            .filter_map(|tracked| Some((state(tracked, held)?, tracked)))
-            .collect();
-        out.sort_by_key(|(state, _)| *state);
-        let count = |wanted| out.iter().filter(|(state, _)| *state == wanted).count();
-        let hold = held.then(|| {
-            let rules: BTreeSet<_> = fleet
-                .nodes
-                .values()
-                .flat_map(|tracked| &tracked.disrupted_by)
-                .collect();
-            let rules = rules.into_iter().take(MAX_LISTED).cloned().collect();
-            Hold {
-                nodes: fleet.disrupted,
-                limit: policy.rollout().limit(fleet.nodes.len()),
-                rules,
+            Notice::HoldEnded(hold) => info!(id = hold.id, rule = hold.rule, "the hold has ended"),
+            Notice::Finding { node, change } => {
+                self.shared
+                    .metrics
+                    .found(fleet.policy(), change.rule.as_deref().unwrap_or_default());
+                debug!(node, rule = change.rule, %change, "audit finding");
             }
-        });
-        let mut gates: Vec<_> = fleet
-            .nodes
-            .values()
-            .flat_map(|tracked| gated(fleet, tracked))
-            .collect();
-        gates.sort_by_key(|gate| (gate.problems.is_empty(), gate.since));
-        gates.truncate(MAX_LISTED);
-        Status {
-            leader: self.identity.to_owned(),
-            policy: policy.digest(),
-            policy_error: self.shared.in_force.borrow().error.clone(),
-            paused: policy.is_paused(),
-            enforcing: policy.is_enforcing(),
-            nodes: Counts {
-                in_line: fleet.nodes.len() - out.len(),
-                waiting: count(State::Waiting),
-                held: count(State::Held),
-                failing: count(State::Failing),
-            },
-            hold,
-            out_of_line: out
-                .iter()
-                .take(MAX_LISTED)
-                .map(|(state, tracked)| out_of_line(fleet, tracked, *state))
-                .collect(),
-            gated: fleet
-                .nodes
-                .values()
-                .filter(|tracked| !tracked.gates.is_empty())
-                .count(),
-            gates,
-            last_eviction: fleet.pace.last_eviction,
-            certificate_expiry: self.shared.tls.expiry(),
+            Notice::Skipped { node, skipped } => info!(node, %skipped, "entry skipped"),
+            Notice::Unreadable { node, problem } => warn!(node, %problem, "record left as it is"),
+            Notice::BackingOff { node, trouble } => warn!(node, trouble, "backing off from a node"),
+            Notice::Stalled(error) => warn!(error, "changes that may hurt workloads wait"),
         }
     }
-}
 
-fn state(tracked: &Tracked, held: bool) -> Option<State> {
-    match tracked.impact {
-        Impact::None => None,
-        _ if tracked.backoff.trouble.is_some() => Some(State::Failing),
-        Impact::Disruptive | Impact::Evicting if held => Some(State::Held),
-        _ => Some(State::Waiting),
-    }
-}
-
-fn out_of_line(fleet: &Fleet, tracked: &Tracked, state: State) -> OutOfLine {
-    let reason = tracked.backoff.trouble.clone().unwrap_or_else(|| {
-        let changes = fleet.due(&tracked.node).plan.changes;
-        let shown = changes
-            .iter()
-            .filter(|change| changes.len() == 1 || change.field != Field::Annotation);
-        shown.map(Change::to_string).collect::<Vec<_>>().join(", ")
-    });
-    OutOfLine {
-        node: tracked.node.name.clone(),
-        state,
-        reason: shorten(reason, 500),
-    }
-}
-
-fn gated<'a>(fleet: &'a Fleet, tracked: &'a Tracked) -> impl Iterator<Item = Gated> + 'a {
-    tracked.gates.iter().map(|gate| {
-        let problems = gate.waits_for.iter().filter_map(|until| {
-            let Until::DaemonSet(name) = until else {
-                return None;
-            };
-            gate_problem(
-                name,
-                fleet.daemon_sets.placement(name)?,
-                &tracked.node,
-                &gate.taint,
-            )
+    pub fn wrote(&mut self, fleet: &Fleet, write: &Write, outcome: &Outcome) {
+        let metrics = &self.shared.metrics;
+        metrics.wrote(match outcome {
+            Outcome::Stored(_) => metrics::Write::Written,
+            Outcome::Stale(_) | Outcome::Gone => metrics::Write::Conflict,
+            Outcome::Refused(_) | Outcome::Unknown(_) => metrics::Write::Failed,
         });
-        Gated {
-            node: tracked.node.name.clone(),
-            rule: gate.rule.clone(),
-            taint: gate.taint.to_string(),
-            since: tracked.gated_since.unwrap_or_default(),
-            waits_for: gate.waits_for.iter().map(ToString::to_string).collect(),
-            problems: problems.collect(),
-        }
-    })
+        let Outcome::Stored(node) = outcome else {
+            return;
+        };
+        let planned: Vec<_> = write.plan.changes.iter().map(ToString::to_string).collect();
+        info!(
+            node = write.node,
+            changes = planned.join(", "),
+            "patched node"
+        );
+        // Another webhook can have undone part of the patch.
+        let mut made = write.plan.changes.clone();
+        made.retain(|change| node.shows(change));
+        metrics.changed(fleet.policy(), &made, Author::Reconciler);
+        self.events.changed(node, &made);
+    }
 }
 
-/// Writes each new status. It returns only when no more can come.
-pub async fn publish(api: Api<ConfigMap>, mut statuses: watch::Receiver<Option<Status>>) {
-    let mut pause = REFRESH;
-    while !matches!(timeout(pause, statuses.changed()).await, Ok(Err(_))) {
-        let Some(status) = statuses.borrow_and_update().clone() else {
+/// Stores each new publication, and tells `stored` its revision. It returns only when no more can come.
+pub async fn publish(
+    api: &Api<ConfigMap>,
+    term: &Term,
+    mut publications: watch::Receiver<Option<Publication>>,
+    stored: watch::Sender<Result<u64, String>>,
+) {
+    let (mut pause, mut failures) = (REFRESH, 0);
+    while !matches!(timeout(pause, publications.changed()).await, Ok(Err(_))) && term.holds() {
+        let Some(publication) = publications.borrow_and_update().clone() else {
             continue;
         };
-        let config_map = json!({
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": CONFIG_MAP, "labels": {"app.kubernetes.io/name": MANAGER}},
-            "data": {CONFIG_MAP_KEY: format!("{:#}\n", json!(status))},
+        let data = json!({
+            CONFIG_MAP_KEY: format!("{:#}\n", json!(publication.report)),
+            ledger::KEY: publication.ledger,
         });
-        pause = match call(api.patch(
-            CONFIG_MAP,
-            &PatchParams::apply(MANAGER).force(),
-            &Patch::Apply(config_map),
-        ))
-        .await
-        {
-            Ok(_) => REFRESH,
-            Err(error) => {
-                warn!(error = %cause(&error), "cannot publish the status");
-                RETRY
-            }
-        };
+        let answer = config_map::apply(api, CONFIG_MAP, data)
+            .await
+            .map_err(|error| cause(&error));
+        if let Err(error) = &answer {
+            warn!(error, "cannot publish the status");
+            pause = retry_delay(failures, MAX_RETRY_DELAY);
+            failures += 1;
+        } else {
+            (pause, failures) = (REFRESH, 0);
+        }
+        stored.send_modify(|last| *last = answer.map(|()| publication.revision));
     }
 }

@@ -1,30 +1,41 @@
-//! Follows the policy in its ConfigMap or file, and keeps the last good one.
+//! What is in force: the last good policy, what people have set by hand, and the leader's holds.
 
-use std::{path::Path, sync::Arc, time::Duration};
+mod file;
+mod last_good;
 
-use futures::StreamExt;
+use std::{path::PathBuf, sync::Arc};
+
+use futures::{StreamExt, stream::LocalBoxStream};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use nodestamp_shared::{
+    fleet::{
+        control::{self, Control},
+        ledger::{self, Ledger},
+        status,
+    },
     input::invalid::Invalid,
-    policy::{self, CONFIG_MAP_KEY, MAX_POLICY_BYTES, PAUSED_ANNOTATION, Policy},
+    policy::{self, CONFIG_MAP_KEY, PAUSED_ANNOTATION, Policy},
 };
-use tokio::{io::AsyncReadExt, sync::watch};
+use tokio::sync::watch;
 use tracing::{error, info, warn};
 
-use crate::cluster;
-
-const FILE_POLL: Duration = Duration::from_millis(200);
-/// Room for a policy at its limit, indented inside a manifest or saved as UTF-16.
-const MAX_FILE_BYTES: usize = 4 * MAX_POLICY_BYTES;
+pub use self::last_good::LastGood;
+use crate::cluster::{
+    self,
+    config_map::{self, Need},
+};
 
 #[derive(Clone, Default)]
 pub struct InForce {
     /// The last good policy.
     pub policy: Option<Arc<Policy>>,
+    /// The same, restrained by the leader's holds.
+    pub for_admission: Option<Arc<Policy>>,
     /// Why the stored policy is not that one.
     pub error: Option<String>,
     pub paused: bool,
+    pub control: Control,
 }
 
 impl InForce {
@@ -34,123 +45,207 @@ impl InForce {
     }
 }
 
-pub async fn follow_config_map(api: Api<ConfigMap>, name: &str, in_force: watch::Sender<InForce>) {
-    let mut versions = cluster::watch_one(api, name);
-    while let Some(version) = versions.next().await {
-        let Some(config_map) = version else {
-            // A deletion changes nothing, so it does not end a pause either.
-            let paused = in_force.borrow().paused;
-            publish(
-                &in_force,
-                Err(Invalid::new(format!("the ConfigMap {name} does not exist"))),
-                paused,
-            );
-            continue;
-        };
-        let paused = policy::is_paused(
-            config_map
-                .annotations()
-                .get(PAUSED_ANNOTATION)
-                .map(String::as_str),
-        );
-        let text = config_map
-            .data
-            .as_ref()
-            .and_then(|data| data.get(CONFIG_MAP_KEY));
-        let text = text.ok_or_else(|| {
-            Invalid::new(format!("the ConfigMap {name} has no key {CONFIG_MAP_KEY}"))
-        });
-        publish(&in_force, text.and_then(|text| Policy::load(text)), paused);
+/// Where the policy comes from.
+pub enum Origin {
+    /// The name of a ConfigMap.
+    ConfigMap(String),
+    File(PathBuf),
+}
+
+enum News {
+    Policy(Box<Result<Policy, Invalid>>),
+    /// Of the annotation on the policy's ConfigMap.
+    Paused(bool),
+    Control(Control),
+    Ledger(Ledger),
+}
+
+/// The latest news of each kind. `None` is none yet.
+#[derive(Default)]
+struct Latest {
+    policy: Option<Arc<Policy>>,
+    error: Option<String>,
+    paused: bool,
+    control: Option<Control>,
+    ledger: Option<Ledger>,
+}
+
+/// For a server with no cluster. Returns only if the file can no longer be followed.
+pub async fn follow_alone(path: PathBuf, in_force: watch::Sender<InForce>) {
+    let mut latest = Latest::default();
+    let mut policies = std::pin::pin!(file::follow(path));
+    while let Some(policy) = policies.next().await {
+        if latest.take_policy(policy.and_then(Policy::without_cluster)) {
+            latest.log_error();
+            latest.publish(&in_force);
+        }
     }
 }
 
-/// `accept` has the last word on a policy that loads.
-pub async fn follow_file(
-    path: &Path,
-    accept: fn(Policy) -> Result<Policy, Invalid>,
+/// Returns only if the sources can no longer be followed.
+pub async fn follow(
+    client: Client,
+    namespace: &str,
+    origin: Origin,
     in_force: watch::Sender<InForce>,
 ) {
-    let mut seen = read(path).await;
-    loop {
-        let loaded = seen
-            .clone()
-            .and_then(|bytes| Policy::from_file(&bytes))
-            .and_then(accept);
-        publish(&in_force, loaded, false);
-        let published = seen.clone();
-        // The first half of a policy can be a policy too, so wait until the file has stopped changing.
-        loop {
-            tokio::time::sleep(FILE_POLL).await;
-            let before = std::mem::replace(&mut seen, read(path).await);
-            if seen == before && seen != published {
-                break;
+    let api = Api::<ConfigMap>::namespaced(client.clone(), namespace);
+    let is_stored = matches!(origin, Origin::ConfigMap(_));
+    let mut news = futures::stream::select_all([
+        policy_news(&api, origin),
+        control_news(&api),
+        ledger_news(&api),
+    ]);
+    let mut latest = Latest::default();
+    while let Some(item) = news.next().await {
+        let error_before = latest.error.clone();
+        if !latest.take(item) {
+            continue;
+        }
+        if latest.error != error_before {
+            if is_stored && latest.policy.is_none() {
+                let install = cluster::own_user(client.clone()).await.uid;
+                latest.policy = LastGood::read(&api, &install).await.policy;
+            }
+            latest.log_error();
+        }
+        // Otherwise a replica could start to admit in spite of a pause or a hold.
+        if !is_stored || (latest.control.is_some() && latest.ledger.is_some()) {
+            latest.publish(&in_force);
+        }
+    }
+}
+
+fn policy_news(api: &Api<ConfigMap>, origin: Origin) -> LocalBoxStream<'static, News> {
+    let name = match origin {
+        Origin::File(path) => {
+            return file::follow(path)
+                .map(|policy| News::Policy(policy.into()))
+                .boxed_local();
+        }
+        Origin::ConfigMap(name) => name,
+    };
+    let mut last_text = None;
+    let versions = config_map::follow(api.clone(), &name, Need::Required);
+    let news = versions.flat_map(move |stored| {
+        // A deletion changes nothing, so it does not end a pause either.
+        let paused = stored.as_ref().map(|stored| {
+            News::Paused(policy::is_paused(
+                stored
+                    .annotations()
+                    .get(PAUSED_ANNOTATION)
+                    .map(String::as_str),
+            ))
+        });
+        let text = match (&stored, config_map::text(stored.as_ref(), CONFIG_MAP_KEY)) {
+            (_, Some(text)) => Ok(text.to_owned()),
+            (Some(_), _) => Err(Invalid::new(format!(
+                "the ConfigMap {name} has no key {CONFIG_MAP_KEY}"
+            ))),
+            (None, _) => Err(Invalid::new(format!("the ConfigMap {name} does not exist"))),
+        };
+        let is_new = last_text.replace(text.clone()).as_ref() != Some(&text);
+        let policy = is_new.then(|| News::Policy(text.and_then(|text| Policy::load(&text)).into()));
+        futures::stream::iter(paused.into_iter().chain(policy))
+    });
+    news.boxed_local()
+}
+
+fn control_news(api: &Api<ConfigMap>) -> LocalBoxStream<'static, News> {
+    let versions = config_map::follow(api.clone(), control::CONFIG_MAP, Need::Optional);
+    let data = versions.map(|stored| stored.and_then(|stored| stored.data).unwrap_or_default());
+    data.map(|data| News::Control(Control::read(&data)))
+        .boxed_local()
+}
+
+fn ledger_news(api: &Api<ConfigMap>) -> LocalBoxStream<'static, News> {
+    let versions = config_map::follow(api.clone(), status::CONFIG_MAP, Need::Optional);
+    versions
+        .map(|stored| News::Ledger(ledger_in(stored.as_ref())))
+        .boxed_local()
+}
+
+/// Without a ledger that can be read, every rule is judged afresh.
+pub fn ledger_in(status: Option<&ConfigMap>) -> Ledger {
+    config_map::text(status, ledger::KEY)
+        .and_then(Ledger::read)
+        .unwrap_or_default()
+}
+
+impl Latest {
+    /// Gives whether it changes what is in force.
+    fn take(&mut self, news: News) -> bool {
+        match news {
+            News::Policy(loaded) => self.take_policy(*loaded),
+            News::Paused(paused) => std::mem::replace(&mut self.paused, paused) != paused,
+            News::Control(control) => self.control.replace(control) != self.control,
+            News::Ledger(ledger) => {
+                let is_new = self
+                    .ledger
+                    .as_ref()
+                    .is_none_or(|old| !old.restrains_like(&ledger));
+                self.ledger = Some(ledger);
+                is_new
             }
         }
     }
-}
 
-async fn read(path: &Path) -> Result<Vec<u8>, Invalid> {
-    let mut bytes = Vec::new();
-    let read = async {
-        tokio::fs::File::open(path)
-            .await?
-            .take(MAX_FILE_BYTES as u64 + 1)
-            .read_to_end(&mut bytes)
-            .await
-    };
-    match read.await {
-        Ok(length) if length <= MAX_FILE_BYTES => Ok(bytes),
-        Ok(_) => Err(Invalid::new(format!(
-            "{} has more than {MAX_FILE_BYTES} bytes",
-            path.display()
-        ))),
-        Err(error) => Err(Invalid::new(format!(
-            "cannot read {}: {error}",
-            path.display()
-        ))),
-    }
-}
-
-fn publish(in_force: &watch::Sender<InForce>, loaded: Result<Policy, Invalid>, paused: bool) {
-    let old = in_force.borrow().clone();
-    let error = loaded.as_ref().err().map(Invalid::one_line);
-    let new = loaded.ok().filter(|new| {
-        old.policy
-            .as_ref()
-            .is_none_or(|old| old.text() != new.text())
-    });
-    if let Some(policy) = &new {
-        let (digest, node_rules) = (policy.digest(), policy.node_rules().len());
+    fn take_policy(&mut self, loaded: Result<Policy, Invalid>) -> bool {
+        let error = loaded.as_ref().err().map(Invalid::one_line);
+        let has_new_error = std::mem::replace(&mut self.error, error) != self.error;
+        let is_new = |new: &Policy| {
+            self.policy
+                .as_ref()
+                .is_none_or(|old| old.text() != new.text())
+        };
+        let Some(policy) = loaded.ok().filter(is_new) else {
+            return has_new_error;
+        };
         info!(
-            digest,
-            node_rules,
+            digest = policy.digest(),
+            node_rules = policy.node_rules().len(),
             secret_rules = policy.secret_rule_names().count(),
             "policy loaded"
         );
-    } else if error == old.error && paused == old.paused {
-        return;
+        self.policy = Some(Arc::new(policy));
+        true
     }
-    match &error {
-        Some(error) if old.policy.is_some() => {
-            warn!(%error, "policy not loaded; the last good one stays in force")
+
+    fn log_error(&self) {
+        match (&self.error, &self.policy) {
+            (Some(error), Some(_)) => {
+                warn!(%error, "policy not loaded; the last good one stays in force")
+            }
+            (Some(error), None) => {
+                error!(%error, "policy not loaded; nothing is changed until there is a good one")
+            }
+            (None, _) => {}
         }
-        Some(error) => {
-            error!(%error, "policy not loaded; nothing is changed until there is a good one")
+    }
+
+    fn publish(&mut self, in_force: &watch::Sender<InForce>) {
+        let control = self.control.clone().unwrap_or_default();
+        let paused = self.paused || control.paused;
+        if paused != in_force.borrow().paused {
+            info!(paused, "pause changed");
         }
-        None => {}
+        if let Some(policy) = self
+            .policy
+            .as_mut()
+            .filter(|policy| policy.is_paused() != paused)
+        {
+            *policy = Arc::new(Policy::clone(policy).with_pause(paused));
+        }
+        let restrain = |policy: &Arc<Policy>| match &self.ledger {
+            Some(ledger) => ledger.restrain(policy),
+            None => policy.clone(),
+        };
+        in_force.send_replace(InForce {
+            policy: self.policy.clone(),
+            for_admission: self.policy.as_ref().map(restrain),
+            error: self.error.clone(),
+            paused,
+            control,
+        });
     }
-    if paused != old.paused {
-        info!(paused, "pause changed");
-    }
-    let policy = match new {
-        None if paused == old.paused => old.policy,
-        new => new
-            .or_else(|| old.policy.as_deref().cloned())
-            .map(|policy| Arc::new(policy.with_pause(paused))),
-    };
-    in_force.send_replace(InForce {
-        policy,
-        error,
-        paused,
-    });
 }

@@ -3,7 +3,11 @@
 use std::{sync::OnceLock, time::Duration};
 
 use nodestamp_shared::{
-    admission::Kind, fleet::status::Counts, model::plan::Change, policy::Policy,
+    admission::Kind,
+    fleet::{report::Report, status::Counts},
+    model::gate::JOIN_GUARD_RULE,
+    model::plan::Change,
+    policy::Policy,
 };
 use prometheus_client::{
     metrics::{
@@ -14,11 +18,12 @@ use prometheus_client::{
     },
     registry::Registry,
 };
+use strum::EnumCount;
 
 type Words<const N: usize> = [(&'static str, &'static str); N];
 type Names<const N: usize> = [(&'static str, String); N];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount)]
 pub enum Endpoint {
     Mutate,
     Validate,
@@ -33,7 +38,7 @@ impl Endpoint {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount)]
 pub enum Outcome {
     Unchanged,
     Patched,
@@ -53,6 +58,35 @@ impl Outcome {
             Self::Denied => "denied",
             Self::Malformed => "malformed",
             Self::Refused => "refused",
+        }
+    }
+}
+
+/// What a review is about.
+#[derive(Clone, Copy, EnumCount)]
+enum Subject {
+    Node,
+    Secret,
+    Policy,
+    Other,
+}
+
+impl Subject {
+    fn of(kind: Kind) -> Self {
+        match kind {
+            Kind::Node => Self::Node,
+            Kind::Secret => Self::Secret,
+            Kind::ConfigMap => Self::Policy,
+            Kind::Other => Self::Other,
+        }
+    }
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Node => "node",
+            Self::Secret => "secret",
+            Self::Policy => "policy",
+            Self::Other => "other",
         }
     }
 }
@@ -77,12 +111,15 @@ pub struct Metrics {
     reviews: Family<Words<3>, Counter>,
     review_duration: Family<Words<1>, Histogram, fn() -> Histogram>,
     /// By endpoint, kind and outcome, so that a review hashes no labels.
-    review_series: [[[ReviewSeries; 6]; 4]; 2],
+    review_series: [[[ReviewSeries; Outcome::COUNT]; Subject::COUNT]; Endpoint::COUNT],
     changes: Family<Names<2>, Counter>,
     audit_findings: Family<Names<1>, Counter>,
     node_writes: Family<Words<1>, Counter>,
     nodes: Family<Words<1>, Gauge>,
-    pub hold: Gauge,
+    differing: Gauge,
+    hold: Gauge,
+    holds: Family<Names<2>, Gauge>,
+    stalled: Gauge,
     pub oldest_gate: Gauge,
     pub leader: Gauge,
     pub policy_loaded: Gauge,
@@ -118,7 +155,19 @@ impl Metrics {
             ),
             node_writes: metric!("node_writes", "Patches sent by the reconciler"),
             nodes: metric!("nodes", "Nodes by state, on the leader"),
+            differing: metric!(
+                "nodes_differing",
+                "Nodes that a rule in audit, or a paused one, would change"
+            ),
             hold: metric!("hold", "1 while disruptive changes are held"),
+            holds: metric!(
+                "held_nodes",
+                "Nodes that wait for a hold, by its rule and reason"
+            ),
+            stalled: metric!(
+                "judgement_stalled",
+                "1 while changes wait because workloads cannot be listed"
+            ),
             oldest_gate: metric!(
                 "oldest_gate_seconds",
                 "How long the longest-waiting node has been at a gate"
@@ -141,16 +190,15 @@ impl Metrics {
     }
 
     pub fn reviewed(&self, endpoint: Endpoint, kind: Kind, outcome: Outcome, took: Duration) {
-        let series = &self.review_series[endpoint as usize][kind as usize][outcome as usize];
+        let subject = Subject::of(kind);
+        let series = &self.review_series[endpoint as usize][subject as usize][outcome as usize];
         let (count, duration) = series.get_or_init(|| {
-            let kind = match kind {
-                Kind::Node => "node",
-                Kind::Secret => "secret",
-                Kind::ConfigMap => "policy",
-                Kind::Other => "other",
-            };
             let endpoint = ("endpoint", endpoint.as_str());
-            let labels = [endpoint, ("kind", kind), ("outcome", outcome.as_str())];
+            let labels = [
+                endpoint,
+                ("kind", subject.as_str()),
+                ("outcome", outcome.as_str()),
+            ];
             (
                 self.reviews.get_or_create_owned(&labels),
                 self.review_duration.get_or_create_owned(&[endpoint]),
@@ -191,7 +239,24 @@ impl Metrics {
             .inc();
     }
 
-    pub fn set_nodes(&self, counts: Counts) {
+    pub fn set_fleet(&self, report: &Report, policy: &Policy) {
+        self.set_nodes(report.status.nodes);
+        self.differing.set(gauge_value(report.differing));
+        self.hold.set((!report.holds.is_empty()).into());
+        self.stalled.set(report.stalled.is_some().into());
+        self.holds.clear();
+        for hold in &report.holds {
+            let labels = [
+                rule_label(policy, &hold.rule),
+                ("reason", hold.reason.to_string()),
+            ];
+            self.holds
+                .get_or_create(&labels)
+                .inc_by(gauge_value(hold.nodes));
+        }
+    }
+
+    fn set_nodes(&self, counts: Counts) {
         let Counts {
             in_line,
             waiting,
@@ -206,14 +271,17 @@ impl Metrics {
         ] {
             self.nodes
                 .get_or_create(&[("state", state)])
-                .set(count.try_into().unwrap_or(i64::MAX));
+                .set(gauge_value(count));
         }
     }
 
     /// A follower knows nothing of the nodes.
     pub fn clear_fleet(&self) {
         self.set_nodes(Counts::default());
+        self.differing.set(0);
         self.hold.set(0);
+        self.holds.clear();
+        self.stalled.set(0);
         self.oldest_gate.set(0);
     }
 
@@ -223,6 +291,10 @@ impl Metrics {
             .expect("writing to a String cannot fail");
         text
     }
+}
+
+fn gauge_value(count: usize) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
 }
 
 fn register<M: prometheus_client::registry::Metric + Clone>(
@@ -239,7 +311,7 @@ fn register<M: prometheus_client::registry::Metric + Clone>(
 fn rule_label(policy: &Policy, rule: &str) -> (&'static str, String) {
     (
         "rule",
-        if policy.has_rule(rule) {
+        if policy.has_rule(rule) || rule == JOIN_GUARD_RULE {
             rule
         } else {
             "(removed)"

@@ -8,7 +8,7 @@ use nodestamp_shared::nodes::explain::{Explained, Explanation, Origin};
 use nodestamp_shared::{input::invalid::Invalid, nodes::node_plan::Scope};
 use serde::Serialize;
 
-use super::pods::Awaited;
+use super::daemon_sets;
 use super::source::{self, Source};
 use crate::cluster::install::Install;
 use crate::cluster::{Cluster, ConnectionArgs, Kind, Target};
@@ -16,6 +16,9 @@ use crate::console::exit::Exit;
 use crate::console::terminal::{self, BOLD, PLAIN, YELLOW};
 use crate::flags::parse_name;
 use crate::report::OutputArg;
+use jiff::Timestamp;
+use nodestamp_shared::fleet::ledger::{Hold, Ledger};
+use nodestamp_shared::policy::HoldReason;
 
 /// Entries longer than this push their own explanation right, not everyone's.
 const MAX_COLUMN: usize = 56;
@@ -54,24 +57,61 @@ struct Document {
     #[serde(flatten)]
     explanation: Explanation,
     gate_problems: Vec<String>,
+    /// Those that keep a change from this node.
+    holds: Vec<HeldRule>,
+}
+
+#[derive(Serialize)]
+struct HeldRule {
+    id: String,
+    rule: String,
+    reason: HoldReason,
+    message: String,
 }
 
 pub async fn run(args: &ExplainArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let given = args.file.as_deref().map(super::read_policy).transpose()?;
     let cluster = Cluster::connect(connection)?;
-    let policy = match given {
-        Some(policy) => policy,
-        None => Install::find(&cluster, connection).await?.policy().await?,
+    let (policy, ledger) = match given {
+        Some(policy) => (policy, Ledger::default()),
+        None => {
+            let install = Install::find(&cluster, connection).await?;
+            (install.policy().await?, install.history().await?.ledger)
+        }
     };
     let target = Target::new(Kind::of("Node"), "", &args.node);
     let object = cluster.get(&target).await?;
     let node = source::node(&object.with_context(|| format!("{target}: not found"))?)?;
-    let awaited = Awaited::read(Source::Cluster(&cluster), &policy).await;
-    let document = awaited.around(|around| Document {
-        node: node.name.clone(),
-        paused: policy.is_paused(),
-        explanation: policy.explain(&node, around),
-        gate_problems: awaited.problems(&node, &policy.plan_node(&node, around, Scope::All).gates),
+    let known = daemon_sets::read(Source::Cluster(&cluster), &policy).await;
+    let document = known.with_facts(Timestamp::now(), |facts| {
+        let planned = policy.plan_node(&node, facts, Scope::All);
+        let holds_back = |hold: &&Hold| {
+            let mut changes = planned.plan.changes.iter();
+            hold.covers(&node) && changes.any(|change| change.rule.as_ref() == Some(&hold.rule))
+        };
+        let holds = ledger.holds().iter().filter(holds_back).cloned();
+        Document {
+            node: node.name.clone(),
+            paused: policy.is_paused(),
+            explanation: policy.explain(&node, facts),
+            gate_problems: daemon_sets::problems(&known, &node, &planned.gates),
+            holds: holds
+                .map(
+                    |Hold {
+                         id,
+                         rule,
+                         reason,
+                         message,
+                         ..
+                     }| HeldRule {
+                        id,
+                        rule,
+                        reason,
+                        message,
+                    },
+                )
+                .collect(),
+        }
     });
     args.output.print(&document, || print(&document));
     Ok(Exit::Done)
@@ -104,6 +144,14 @@ fn print(document: &Document) {
     }
     let paused = "paused: every rule is in audit until `nodestamp resume`";
     let notes = (explanation.skipped.iter().map(ToString::to_string))
+        .chain(document.holds.iter().map(
+            |HeldRule {
+                 id,
+                 rule,
+                 reason,
+                 message,
+             }| format!("rule {rule} is held ({reason}, id {id}): {message}"),
+        ))
         .chain(document.gate_problems.iter().cloned())
         .chain(explanation.record_problem.clone())
         .chain(document.paused.then(|| paused.to_owned()));

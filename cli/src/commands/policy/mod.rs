@@ -1,7 +1,10 @@
 //! `nodestamp policy`.
 
+mod approve;
 mod check;
+mod daemon_sets;
 mod explain;
+mod holds;
 mod objects;
 mod outline;
 mod plan;
@@ -37,6 +40,7 @@ pub enum PolicyCommand {
     Simulate(simulate::SimulateArgs),
     Plan(plan::PlanArgs),
     Sync(sync::SyncArgs),
+    Approve(approve::ApproveArgs),
     Explain(explain::ExplainArgs),
     Release(release::ReleaseArgs),
 }
@@ -52,6 +56,7 @@ impl PolicyCommand {
             Self::Simulate(args) => simulate::run(args, connection),
             Self::Plan(args) => plan::run(args, connection).await,
             Self::Sync(args) => sync::run(args, connection).await,
+            Self::Approve(args) => approve::run(args, connection).await,
             Self::Explain(args) => explain::run(args, connection).await,
             Self::Release(args) => release::run(args, connection).await,
         }
@@ -61,6 +66,7 @@ impl PolicyCommand {
         let format = match self {
             Self::Schema => return None,
             Self::Sync(args) => return Some(args.write.report_format()),
+            Self::Approve(args) => return Some(args.write.report_format()),
             Self::Release(args) => return Some(args.write.report_format()),
             Self::Check(args) => args.output.format.into(),
             Self::Simulate(args) => args.output,

@@ -7,6 +7,7 @@ use nodestamp_shared::workloads::autoscaler::Autoscaler;
 use nodestamp_shared::{model::plan::Change, nodes::node_plan::Impact, policy::Policy};
 
 use crate::console::terminal::{count, some_of};
+use nodestamp_shared::fleet::report::HoldReport;
 
 /// How many entries of one list, and how many names on one line, a brief outline shows.
 const ENTRIES: usize = 10;
@@ -64,7 +65,7 @@ impl<'a> Outline<'a> {
     }
 
     /// Ends with the totals, and what the server would do.
-    pub fn with_verdict(mut self, evictions_known: bool) -> Vec<String> {
+    pub fn with_verdict(mut self, evictions_known: bool, holds: &[HoldReport]) -> Vec<String> {
         let (forecast, rollout) = (self.forecast, self.policy.rollout());
         let nodes = || forecast.nodes.iter();
         let of = |changed, total, noun| format!("{changed} of {}", count(total, noun));
@@ -83,17 +84,7 @@ impl<'a> Outline<'a> {
         if self.policy.is_paused() {
             self.say("paused: every rule is in audit until `nodestamp resume`");
         }
-        let disrupted = format!(
-            "disruptive changes on {}, and rollout.maxNodes allows {}",
-            count(forecast.disrupted, "node"),
-            forecast.limit
-        );
-        if forecast.held {
-            self.say(format!("held: {disrupted}"));
-            self.say("  the server makes only the harmless changes; `nodestamp policy sync` makes them all");
-        } else if forecast.disrupted > 0 {
-            self.say(format!("not held: {disrupted}"));
-        }
+        self.holds(holds);
         let evicting = nodes().filter(|n| n.impact == Impact::Evicting).count();
         if evicting > 1 {
             let interval = rollout.eviction_interval;
@@ -105,6 +96,44 @@ impl<'a> Outline<'a> {
             self.say("the server changes a Secret only as it is written; `nodestamp policy sync` mends these now");
         }
         self.lines
+    }
+
+    fn holds(&mut self, holds: &[HoldReport]) {
+        let mut by_message: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for hold in holds {
+            let line = format!("rule {}, {}: id {}", hold.rule, hold.reason, hold.id);
+            by_message
+                .entry((hold.reason, &hold.message))
+                .or_default()
+                .push(line);
+        }
+        for ((_, message), lines) in by_message {
+            self.say(format!("held: {message}"));
+            self.list(lines);
+        }
+
+        let Forecast {
+            disrupted,
+            limit,
+            held,
+            ..
+        } = *self.forecast;
+        let by_count = format!(
+            "disruptive changes on {}, and rollout.maxNodes allows {limit}",
+            count(disrupted, "node")
+        );
+        match holds {
+            [] if held => self.say(format!("held: {by_count}")),
+            [] if disrupted > limit => {
+                self.say("not held: it is approved, a revert, or within its rules' own limits")
+            }
+            [] if disrupted > 0 => self.say(format!("not held: {by_count}")),
+            [] => {}
+            _ if holds.iter().all(|hold| hold.by_edit) => {
+                self.say("to go ahead, put each id in rollout.approved, or once it is stored run `nodestamp policy approve ID`");
+            }
+            _ => self.say("to go ahead, run `nodestamp policy approve ID`"),
+        }
     }
 
     fn say(&mut self, line: impl Into<String>) {

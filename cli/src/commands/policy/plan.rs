@@ -1,6 +1,7 @@
 //! `nodestamp policy plan`, and the survey that `policy sync` starts with too.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -15,14 +16,16 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::outline::{Detail, Outline};
-use super::pods::{self, Awaited, Upheaval};
+use super::pods::{self, Upheaval};
 use super::source::{self, Source, name_of};
-use super::{objects, read_policy};
+use super::{daemon_sets, holds, objects, read_policy};
 use crate::cluster::install::{self, Install};
+use crate::cluster::rollout::History;
 use crate::cluster::{Cluster, ConnectionArgs, Filter};
 use crate::console::exit::Exit;
 use crate::console::terminal;
 use crate::report::OutputArg;
+use nodestamp_shared::fleet::{DaemonSets, report::HoldReport};
 
 /// Show what a policy would do to the existing nodes and Secrets; changes nothing
 ///
@@ -57,6 +60,8 @@ struct Document<'a> {
     paused: bool,
     /// False if pods may be evicted that could not be looked at.
     evictions_known: bool,
+    /// What the server holds, or would.
+    holds: &'a [HoldReport],
     #[serde(flatten)]
     forecast: &'a Forecast,
 }
@@ -80,7 +85,8 @@ pub async fn run(args: &PlanArgs, connection: &ConnectionArgs) -> Result<Exit> {
             let namespace = connection.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
             show(
                 args,
-                &policy,
+                Arc::new(policy),
+                History::default(),
                 source,
                 &install::default_exclusions(namespace),
             )
@@ -94,27 +100,44 @@ pub async fn run(args: &PlanArgs, connection: &ConnectionArgs) -> Result<Exit> {
                 None => install.policy().await?,
             };
             let excluded = install.excluded_namespaces();
-            show(args, &policy, Source::Cluster(&cluster), &excluded).await
+            let history = install.history().await?;
+            show(
+                args,
+                Arc::new(policy),
+                history,
+                Source::Cluster(&cluster),
+                &excluded,
+            )
+            .await
         }
     }
 }
 
 async fn show(
     args: &PlanArgs,
-    policy: &Policy,
+    policy: Arc<Policy>,
+    history: History,
     source: Source<'_>,
     excluded: &[String],
 ) -> Result<Exit> {
+    let policy = &policy;
+    let survey = Survey::take(policy, source, excluded).await?;
+    let holds = holds::foresee(policy, &survey, history, source).await?;
     let Survey {
         mut forecast,
         nodes,
         ..
-    } = Survey::take(policy, source, excluded).await?;
+    } = survey;
+    if let Some(holds) = &holds {
+        forecast.held = !holds.is_empty();
+    }
+    let holds = holds.unwrap_or_default();
     let evictions_known = add_evictions(&mut forecast, &nodes, source).await;
     let document = Document {
         changed: forecast.changes_anything(),
         paused: policy.is_paused(),
         evictions_known,
+        holds: &holds,
         forecast: &forecast,
     };
     args.output.print(&document, || {
@@ -123,7 +146,7 @@ async fn show(
         } else {
             Detail::Brief
         };
-        for line in Outline::of(&forecast, policy, detail).with_verdict(evictions_known) {
+        for line in Outline::of(&forecast, policy, detail).with_verdict(evictions_known, &holds) {
             terminal::diff_line(line);
         }
     });
@@ -168,7 +191,7 @@ async fn add_evictions(forecast: &mut Forecast, nodes: &[Value], source: Source<
 /// A forecast without its evictions, and the objects that it was made from.
 pub struct Survey {
     pub forecast: Forecast,
-    pub awaited: Awaited,
+    pub daemon_sets: DaemonSets,
     pub nodes: Vec<Value>,
     /// Only those whose metadata would change.
     pub secrets: Vec<Value>,
@@ -178,12 +201,14 @@ impl Survey {
     pub async fn take(policy: &Policy, source: Source<'_>, excluded: &[String]) -> Result<Self> {
         let mut forecaster = Forecaster::new(policy);
         let nodes = source.nodes().await?;
-        let awaited = Awaited::read(source, policy).await;
+        let daemon_sets = daemon_sets::read(source, policy).await;
         for object in &nodes {
             let (node, annotations) = (source::node(object)?, untyped::annotations_of(object));
-            awaited.around(|around| {
-                if let Some(entry) = forecaster.node(&node, &annotations, around) {
-                    entry.problems.extend(awaited.problems(&node, &entry.gates));
+            daemon_sets.with_facts(Timestamp::now(), |facts| {
+                if let Some(entry) = forecaster.node(&node, &annotations, facts) {
+                    entry
+                        .problems
+                        .extend(daemon_sets::problems(&daemon_sets, &node, &entry.gates));
                 }
             });
         }
@@ -208,7 +233,7 @@ impl Survey {
         }
         Ok(Self {
             forecast: forecaster.finish(),
-            awaited,
+            daemon_sets,
             nodes,
             secrets,
         })

@@ -1,117 +1,16 @@
-//! What a plan needs to know of pods: those that gates wait for, and those that changes would delete.
+//! The pods that a plan's changes would delete.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-use nodestamp_shared::model::gate::{DaemonSetName, Surroundings, Until};
+use nodestamp_shared::Map;
 use nodestamp_shared::model::plan::{Change, Field};
-use nodestamp_shared::nodes::node_plan::ClosedGate;
+use nodestamp_shared::model::{gate::DaemonSetName, taint::Taint, untyped};
+use nodestamp_shared::workloads::daemon_set::{self, Placement};
 use nodestamp_shared::workloads::eviction::Eviction;
-use nodestamp_shared::{
-    Map,
-    model::{node::Node, taint::Taint},
-    policy::Policy,
-};
-use nodestamp_shared::{
-    model::untyped,
-    workloads::daemon_set::{self, Placement, Pod},
-};
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::source::{Source, name_of, namespace_of};
 use crate::cluster::{ApiError, Filter};
-use crate::console::terminal;
-
-/// The DaemonSets that gates wait for. One that is missing here is not known.
-#[derive(Default)]
-pub struct Awaited {
-    /// `None` if it does not exist.
-    placements: BTreeMap<DaemonSetName, Option<Placement>>,
-    ready_on: BTreeMap<DaemonSetName, BTreeSet<String>>,
-}
-
-impl Awaited {
-    /// What cannot be read leaves its gates as they are, with a warning.
-    pub async fn read(source: Source<'_>, policy: &Policy) -> Self {
-        let mut awaited = Self::default();
-        for name in policy.daemon_sets() {
-            if let Err(error) = awaited.read_one(source, name).await {
-                terminal::warn(format_args!(
-                    "cannot tell where the DaemonSet {name} is ready: {error}"
-                ));
-            }
-        }
-        awaited
-    }
-
-    async fn read_one(&mut self, source: Source<'_>, name: &DaemonSetName) -> Result<(), ApiError> {
-        let in_namespace = Filter {
-            namespace: Some(&name.namespace),
-            ..Filter::default()
-        };
-        let mut spec = None;
-        let visit = |set: Value| {
-            if name_in(&set) == *name {
-                spec = Some(set["spec"].clone());
-            }
-        };
-        source.for_each("DaemonSet", in_namespace, visit).await?;
-        if source.knows("DaemonSet") {
-            let placement = spec
-                .as_ref()
-                .map(|spec| Placement::of(&spec["template"]["spec"]));
-            self.placements.insert(name.clone(), placement);
-        }
-        let mut ready_on = BTreeSet::new();
-        if spec.is_some() || !source.knows("DaemonSet") {
-            let selector = spec.and_then(|spec| daemon_set::pod_selector(&spec["selector"]));
-            let labels = selector.map(|selector| selector.to_string());
-            let filter = Filter {
-                labels: labels.as_deref(),
-                ..in_namespace
-            };
-            let visit = |object: Value| {
-                let pod = Pod::deserialize(&object).unwrap_or_default();
-                if namespace_of(&object) == name.namespace && pod.is_ready_pod_of(&name.name) {
-                    ready_on.insert(pod.node().to_owned());
-                }
-            };
-            source.for_each("Pod", filter, visit).await?;
-        }
-        if source.knows("Pod") {
-            self.ready_on.insert(name.clone(), ready_on);
-        }
-        Ok(())
-    }
-
-    /// Calls `plan` with what gates need to know.
-    pub fn around<T>(&self, plan: impl FnOnce(Surroundings) -> T) -> T {
-        let pod_ready =
-            |name: &DaemonSetName, node: &str| Some(self.ready_on.get(name)?.contains(node));
-        plan(Surroundings {
-            now: Timestamp::now(),
-            pod_ready: &pod_ready,
-        })
-    }
-
-    /// Why these gates cannot lift by themselves.
-    pub fn problems(&self, node: &Node, gates: &[ClosedGate]) -> Vec<String> {
-        let mut problems = Vec::new();
-        for gate in gates {
-            for until in &gate.waits_for {
-                if let Until::DaemonSet(name) = until
-                    && let Some(placement) = self.placements.get(name)
-                    && let Some(problem) =
-                        daemon_set::gate_problem(name, placement.as_ref(), node, &gate.taint)
-                {
-                    problems.push(format!("the gate {} cannot lift: {problem}", gate.rule));
-                }
-            }
-        }
-        problems
-    }
-}
 
 fn name_in(daemon_set: &Value) -> DaemonSetName {
     DaemonSetName {

@@ -59,7 +59,7 @@ pub async fn run(args: &ReleaseArgs, connection: &ConnectionArgs) -> Result<Exit
         ));
     }
     let policy = given.or(stored.policy.and_then(Result::ok));
-    let status = install.last_status().await?;
+    let status = install.last_report().await?.map(|report| report.status);
     if policy.is_none()
         && status
             .as_ref()
@@ -94,7 +94,7 @@ async fn is_enforced(install: &Install<'_>, stored: &Stored) -> Result<bool> {
     let would_be =
         !stored.paused && matches!(&stored.policy, Some(Ok(policy)) if policy.is_enforcing());
     Ok(match install.leader().await? {
-        Some(leader) => would_be || leader.status.is_none_or(|status| status.enforcing),
+        Some(leader) => would_be || leader.report.is_none_or(|report| report.status.enforcing),
         // Replicas admit between two leaders too.
         None => would_be && install.probe_mutating().await == Probe::Answered,
     })

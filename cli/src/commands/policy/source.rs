@@ -16,6 +16,7 @@ use serde_json::Value;
 
 use crate::cluster::{ApiError, Cluster, Filter, Kind, drop_managed_fields};
 use crate::pipeline::evictions;
+use nodestamp_shared::workloads::{Resource, Workloads};
 
 /// How many lists of pods to ask for at once.
 const CONCURRENCY: usize = 16;
@@ -62,6 +63,27 @@ impl Source<'_> {
             Self::Files(objects) => of_kind(objects, kind).cloned().for_each(visit),
         }
         Ok(())
+    }
+
+    /// What the engine's judgement asks to see.
+    pub async fn workloads(self, resources: &[Resource]) -> Result<Workloads, ApiError> {
+        let mut workloads = Workloads::default();
+        for resource in resources {
+            match self {
+                Self::Cluster(cluster) => {
+                    let add = |item: &_| workloads.add_json(*resource, item);
+                    cluster
+                        .for_each_raw(&Kind::of(resource.kind), Filter::default(), add)
+                        .await?;
+                }
+                Self::Files(objects) => {
+                    for object in of_kind(objects, resource.kind) {
+                        workloads.add(*resource, object).ok();
+                    }
+                }
+            }
+        }
+        Ok(workloads)
     }
 
     /// The nodes by name. Of their status, which can be most of a node, only the conditions are kept.

@@ -2,22 +2,30 @@
 
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
-use nodestamp_shared::{input::invalid::Invalid, nodes::node_plan::Scope, policy::Policy};
+use jiff::Timestamp;
+use nodestamp_shared::fleet::DaemonSets;
+use nodestamp_shared::{
+    input::invalid::Invalid,
+    nodes::node_plan::Scope,
+    policy::{self, Policy},
+};
 use serde_json::Value;
 
 use super::outline::{Detail, Outline};
 use super::plan::Survey;
-use super::pods::{self, Awaited, Upheaval};
 use super::source::{self, Source, name_of, namespace_of};
+use super::{daemon_sets, holds};
 use crate::cluster::install::{Install, Stored};
-use crate::cluster::{ApiError, ConnectionArgs, Kind, Target};
+use crate::cluster::{ConnectionArgs, Kind, Target};
 use crate::console::exit::{Exit, Refused};
 use crate::console::{interrupt, terminal};
-use crate::pipeline::evictions::{self, EvictionArgs};
+use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
+use crate::pipeline::rollout::Rollout;
 use crate::pipeline::select::{Found, Selection};
 use crate::report::Report;
 use crate::{
@@ -43,76 +51,80 @@ pub struct SyncArgs {
     #[command(flatten)]
     evictions: EvictionArgs,
     #[command(flatten)]
+    preview: PreviewArgs,
+    #[command(flatten)]
     pub write: WriteArgs,
 }
 
 pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let given = args.file.as_deref().map(super::read_policy).transpose()?;
+    let consent = Consent::new(&args.evictions, &args.preview, Guard::AllDeletions)?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let install = Install::find(&pipeline.cluster, connection).await?;
-    let policy = match given {
+    let policy = Arc::new(match given {
         Some(policy) => policy,
         None => install.policy().await?,
-    };
+    });
     check_live(&install, &policy).await?;
     let source = Source::Cluster(&pipeline.cluster);
     let survey = Survey::take(&policy, source, &install.excluded_namespaces()).await?;
-    let forecast = &survey.forecast;
-    let outline = Outline::of(forecast, &policy, Detail::Brief);
+    let outline = Outline::of(&survey.forecast, &policy, Detail::Brief);
     outline.into_lines().into_iter().for_each(terminal::note);
+    let held = what_is_held(&policy, &survey, &install, source).await?;
 
     let (nodes, secrets) = (Selection::all("node"), Selection::all("secret"));
     let node_planner = NodePlanner {
         policy: &policy,
-        awaited: &survey.awaited,
+        daemon_sets: &survey.daemon_sets,
     };
     let secret_planner = SecretPlanner(&policy);
     let mut jobs = Pipeline::plan_found(found("Node", survey.nodes), &nodes, &node_planner);
-    let preview = preview(source, &mut jobs).await;
-    let (interval, mut paced) = (policy.rollout().eviction_interval, 0);
-    for job in &mut jobs {
-        if job
-            .pending()
-            .is_some_and(|step| !step.evicting_taints().is_empty())
-        {
-            (job.pace, paced) = (Some(interval), paced + 1);
-        }
-    }
-    if paced > 1 {
-        terminal::note(format_args!(
-            "{paced} nodes get a NoExecute taint, one every {interval:?}; Ctrl-C stops it"
-        ));
-    }
-    let found_secrets = found("Secret", survey.secrets);
+    note_pace(&jobs, &policy);
+    let node_count = jobs.len();
     jobs.extend(Pipeline::plan_found(
-        found_secrets,
+        found("Secret", survey.secrets),
         &secrets,
         &secret_planner,
     ));
-
     if jobs.is_empty() {
         terminal::note("there is no node, and no Secret to mend");
     }
 
-    let held = forecast.held.then(|| {
-        format!(
-            "makes disruptive changes on {}, where rollout.maxNodes allows {}",
-            terminal::count(forecast.disrupted, "node"),
-            forecast.limit
-        )
-    });
     let mut report = Report::new(&args.write);
     report.hide_unchanged = jobs.len() > 1;
-    let consent = evictions::confirm(&jobs, preview, held, &args.evictions, &args.write).await;
+    let answer = consent
+        .obtain(&pipeline.cluster, &mut jobs, held, &args.write, &mut report)
+        .await;
     // The question may have stood for a long time.
     let stored = install.stored().await?;
-    if let Some(refusal) = consent.err().or_else(|| objection(&stored, &policy)) {
+    if let Some(refusal) = answer.err().or_else(|| objection(&stored, &policy)) {
         Pipeline::refuse(jobs, refusal, &mut report);
         return Ok(report.finish());
     }
+    if args.write.is_dry_run() {
+        pipeline.write(jobs, &mut report).await;
+        return Ok(report.finish());
+    }
+
+    let secret_jobs = jobs.split_off(node_count);
+    let carry_out = async {
+        let read_daemon_sets = async || daemon_sets::read(source, &policy).await;
+        let mut rollout = Rollout::new(
+            &pipeline,
+            &install,
+            policy.clone(),
+            jobs,
+            &consent,
+            read_daemon_sets,
+        )
+        .await;
+        rollout.start(&mut report).await;
+        pipeline.write(secret_jobs, &mut report).await;
+        rollout.finish(&mut report).await;
+    };
     let mut stopped = None;
     tokio::select! {
-        () = pipeline.write(jobs, &mut report) => {}
+        () = carry_out => {}
         () = stop_on_objection(&install, &policy, &mut stopped) => {}
     }
     if let Some(objection) = stopped.filter(|_| !report.succeeded()) {
@@ -121,6 +133,60 @@ pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
         return Ok(Exit::Failed);
     }
     Ok(report.finish())
+}
+
+/// What a script must agree to besides evictions. With `guard: nodes` that goes by the count alone.
+async fn what_is_held(
+    policy: &Arc<Policy>,
+    survey: &Survey,
+    install: &Install<'_>,
+    source: Source<'_>,
+) -> Result<Option<String>> {
+    let guards_workloads = |rollout: &policy::Rollout| rollout.guard() == policy::Guard::Workloads;
+    let forecast = &survey.forecast;
+    if forecast.held && !guards_workloads(policy.rollout()) {
+        let nodes = terminal::count(forecast.disrupted, "node");
+        return Ok(Some(format!(
+            "makes disruptive changes on {nodes}, where rollout.maxNodes allows {}",
+            forecast.limit
+        )));
+    }
+    let mut own = policy
+        .node_rules()
+        .iter()
+        .map(|rule| policy.rollout_of(&rule.name));
+    if !guards_workloads(policy.rollout()) && !own.any(guards_workloads) {
+        return Ok(None);
+    }
+    let Some(holds) = holds::foresee(policy, survey, install.history().await?, source).await?
+    else {
+        return Ok(Some("makes changes that the server may hold".to_owned()));
+    };
+    let holds = holds
+        .iter()
+        .filter(|hold| guards_workloads(policy.rollout_of(&hold.rule)));
+    let holds: Vec<_> = holds
+        .map(|hold| format!("rule {}: {}", hold.rule, hold.reason))
+        .collect();
+    Ok((!holds.is_empty()).then(|| {
+        format!(
+            "makes changes that the server holds ({})",
+            terminal::some_of(&holds, 3)
+        )
+    }))
+}
+
+fn note_pace(jobs: &[Job], policy: &Policy) {
+    let steps = jobs.iter().filter_map(Job::pending);
+    let paced = steps
+        .filter(|step| !step.evicting_taints().is_empty())
+        .count();
+    if paced > 1 {
+        let interval = policy.rollout().eviction_interval;
+        terminal::note(format_args!(
+            "{paced} nodes get a NoExecute taint, one every {interval:?}; Ctrl-C stops it"
+        ));
+    }
 }
 
 /// Refuses a policy that a server would undo, or that someone has paused.
@@ -132,8 +198,8 @@ async fn check_live(install: &Install<'_>, policy: &Policy) -> Result<()> {
     if !matches!(stored.policy, Some(Ok(_)))
         && let Some(leader) = install.leader().await?
         && leader
-            .status
-            .is_none_or(|status| status.policy != policy.digest())
+            .report
+            .is_none_or(|report| report.status.policy != policy.digest())
     {
         let problem = "a different policy is live: the server keeps the last good one in force";
         bail!(Refused(Invalid::new(problem).hint(STORE_FIRST)));
@@ -184,34 +250,18 @@ pub(super) fn found(kind: &'static str, objects: Vec<Value>) -> Vec<Found> {
     objects.into_iter().map(found).collect()
 }
 
-/// Fills in the `evictions` of jobs for nodes, DaemonSet pods included.
-pub(super) async fn preview(source: Source<'_>, jobs: &mut [Job<'_>]) -> Result<(), ApiError> {
-    let upheavals: Vec<_> = jobs
-        .iter()
-        .filter_map(|job| {
-            Some(Upheaval::of(
-                job.object.as_ref()?,
-                &job.pending()?.plan.changes,
-            ))
-        })
-        .collect();
-    let mut by_node = pods::evictions(source, &upheavals).await?;
-    for job in jobs {
-        job.evictions = by_node.remove(&job.target.name).unwrap_or_default();
-    }
-    Ok(())
-}
-
+/// All that is due on a node at once, for the preview and for a dry run.
 struct NodePlanner<'a> {
     policy: &'a Policy,
-    awaited: &'a Awaited,
+    daemon_sets: &'a DaemonSets,
 }
 
 impl Planner for NodePlanner<'_> {
     fn plan(&self, object: &Value) -> Result<Step, Invalid> {
         let node = source::node(object)?;
-        let planned =
-            (self.awaited).around(|around| self.policy.plan_node(&node, around, Scope::All));
+        let planned = self.daemon_sets.with_facts(Timestamp::now(), |facts| {
+            self.policy.plan_node(&node, facts, Scope::All)
+        });
         Ok(planned.plan.without_bookkeeping().into())
     }
 }

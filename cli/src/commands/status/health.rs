@@ -2,13 +2,15 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use nodestamp_shared::fleet::status::Status;
+use nodestamp_shared::fleet::report::{HoldReport, Report};
 use serde::Serialize;
 
 use super::problems::{self, Problem};
 use crate::cluster::install::{Install, Probe};
 use crate::console::terminal::{self, BOLD, GREEN, PLAIN, RED, count};
+use nodestamp_shared::fleet::status::Status;
 
+const MAX_HOLDS: usize = 10;
 const CLUSTER_WIDE: [&str; 4] = [
     "MutatingWebhookConfiguration",
     "ValidatingWebhookConfiguration",
@@ -27,7 +29,9 @@ pub struct Health {
     pub paused: bool,
     pub leader: Option<String>,
     /// What the leader has published.
-    pub server: Option<Status>,
+    pub server: Option<Report>,
+    /// The leader's holds.
+    pub holds: Vec<HoldReport>,
     pub mutating_webhook: Probe,
     pub validating_webhook: Probe,
     pub fails_closed: Option<bool>,
@@ -44,7 +48,8 @@ impl Health {
             install.probe_mutating(),
             install.probe_validating()
         );
-        let (leader, server) = leader?.map(|leader| (leader.name, leader.status)).unzip();
+        let (leader, server) = leader?.map(|leader| (leader.name, leader.report)).unzip();
+        let server = server.flatten();
         let mut missing = Vec::new();
         for kind in CLUSTER_WIDE {
             missing.extend(install.lacks(kind).await?.then_some(kind));
@@ -61,7 +66,11 @@ impl Health {
             stored_policy_error,
             paused: stored.paused,
             leader,
-            server: server.flatten(),
+            holds: server
+                .iter()
+                .flat_map(|report| report.holds.clone())
+                .collect(),
+            server,
             mutating_webhook,
             validating_webhook,
             fails_closed: install.fails_closed(),
@@ -73,16 +82,17 @@ impl Health {
         Ok(health)
     }
 
+    pub fn status(&self) -> Option<&Status> {
+        self.server.as_ref().map(|report| &report.status)
+    }
+
     pub fn is_installed(&self) -> bool {
         self.missing.len() < CLUSTER_WIDE.len() || self.leader.is_some()
     }
 
     /// What `--wait` still waits for.
     pub fn obstacle(&self) -> Option<String> {
-        let waiting = self
-            .server
-            .as_ref()
-            .map_or(0, |server| server.nodes.waiting);
+        let waiting = self.status().map_or(0, |server| server.nodes.waiting);
         let problem = self.problems.first().map(|problem| problem.problem.clone());
         problem.or_else(|| {
             (waiting > 0).then(|| format!("{} not yet in line", count(waiting, "node")))
@@ -114,12 +124,12 @@ impl Health {
             (_, Some(_)) => "an invalid one",
             _ => "none",
         };
-        let mut policy = match &self.server {
+        let mut policy = match self.status() {
             Some(server) if server.policy == stored => format!("{stored}, as stored"),
             Some(server) => format!("{} in force, {stored} stored", server.policy),
             None => format!("{stored} stored"),
         };
-        match &self.server {
+        match self.status() {
             _ if self.paused => policy += "; paused",
             Some(server) if server.paused => policy += "; paused",
             Some(server) if !server.enforcing => policy += "; in audit",
@@ -142,8 +152,8 @@ impl Health {
             true => ("protection", "fails closed".into()),
             false => ("protection", "fails open".into()),
         }));
-        if let Some(server) = &self.server {
-            let nodes = server.nodes;
+        if let Some(report) = &self.server {
+            let (server, nodes) = (&report.status, report.status.nodes);
             let others = [
                 (nodes.waiting, "waiting"),
                 (nodes.held, "held"),
@@ -154,6 +164,23 @@ impl Health {
                 .map(|(number, word)| format!(", {number} {word}"))
                 .collect();
             rows.push(("nodes", format!("{} in line{others}", nodes.in_line)));
+            if report.differing > 0 {
+                let differing = count(report.differing, "node");
+                rows.push((
+                    "audit",
+                    format!("{differing} would change; `nodestamp policy plan` shows how"),
+                ));
+            }
+            for HoldReport {
+                id,
+                rule,
+                reason,
+                message,
+                ..
+            } in report.holds.iter().take(MAX_HOLDS)
+            {
+                rows.push(("hold", format!("{id}  rule {rule}, {reason}: {message}")));
+            }
             if server.gated > 0 {
                 rows.push((
                     "gates",

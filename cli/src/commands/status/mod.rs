@@ -19,6 +19,8 @@ use crate::flags::parse_duration;
 use crate::report::OutputArg;
 
 const POLL: Duration = Duration::from_millis(500);
+/// The leader's report can be this far behind the nodes, so good news counts only if it lasts as long.
+const REPORT_LAG: Duration = Duration::from_millis(700);
 
 /// Say whether nodestamp works, and what to do if it does not
 ///
@@ -47,7 +49,7 @@ pub async fn run(args: &StatusArgs, connection: &ConnectionArgs) -> Result<Exit>
         } else {
             Duration::ZERO
         };
-    let mut told = String::new();
+    let (mut told, mut is_clear) = (String::new(), false);
     let health = loop {
         let read = async { Health::read(&Install::find(&cluster, connection).await?).await };
         let read = read.await;
@@ -55,8 +57,13 @@ pub async fn run(args: &StatusArgs, connection: &ConnectionArgs) -> Result<Exit>
             Ok(health) => health.obstacle(),
             Err(error) => may_pass(error).then(|| format!("{error:#}")),
         };
-        let Some(obstacle) = obstacle.filter(|_| Instant::now() < deadline) else {
+        let was_clear = std::mem::replace(&mut is_clear, obstacle.is_none());
+        if Instant::now() >= deadline || (is_clear && (was_clear || read.is_err())) {
             break read?;
+        }
+        let Some(obstacle) = obstacle else {
+            sleep(REPORT_LAG).await;
+            continue;
         };
         // Counts change with every look, and would fill a hook's log.
         let gist = obstacle.replace(|c: char| c.is_ascii_digit(), "");

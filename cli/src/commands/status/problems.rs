@@ -1,12 +1,13 @@
 //! What counts as wrong with an install, and the way out of each thing.
 
 use jiff::{SignedDuration, Timestamp};
-use nodestamp_shared::fleet::status::{State, Status};
+use nodestamp_shared::fleet::{report::Report, status::State};
 use serde::Serialize;
 
 use super::health::Health;
 use crate::cluster::install::{POLICY_CONFIG_MAP, Probe};
 use crate::console::terminal::{count, some_of};
+use nodestamp_shared::policy::HoldReason;
 
 /// These two are the thresholds of the chart's alerts.
 const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(15);
@@ -63,7 +64,7 @@ pub fn find(health: &Health, now: Timestamp) -> Vec<Problem> {
     }
     problems.extend(webhook(health));
     problems.extend(policy(health, &logs));
-    if health.paused || health.server.as_ref().is_some_and(|server| server.paused) {
+    if health.paused || health.status().is_some_and(|server| server.paused) {
         problems.push(Problem::new(
             "paused",
             "the policy is paused: nothing is changed or denied",
@@ -123,7 +124,7 @@ fn webhook(health: &Health) -> Option<Problem> {
 
 fn policy(health: &Health, logs: &str) -> Option<Problem> {
     let meanwhile = match health.server {
-        Some(_) => "the last good one is in force until a restart",
+        Some(_) => "the last good one is in force",
         None => "nothing is enforced",
     };
     Some(match (&health.stored_policy, &health.stored_policy_error) {
@@ -142,10 +143,7 @@ fn policy(health: &Health, logs: &str) -> Option<Problem> {
             ),
         ),
         (Some(stored), None) => {
-            let server = health
-                .server
-                .as_ref()
-                .filter(|server| server.policy != *stored)?;
+            let server = health.status().filter(|server| server.policy != *stored)?;
             Problem::new(
                 "stale-policy",
                 "the stored policy is not the one in force",
@@ -156,7 +154,8 @@ fn policy(health: &Health, logs: &str) -> Option<Problem> {
     })
 }
 
-fn fleet(server: &Status, now: Timestamp, logs: &str) -> Vec<Problem> {
+fn fleet(report: &Report, now: Timestamp, logs: &str) -> Vec<Problem> {
+    let server = &report.status;
     let nodes_in = |state| {
         let nodes = server
             .out_of_line
@@ -166,14 +165,34 @@ fn fleet(server: &Status, now: Timestamp, logs: &str) -> Vec<Problem> {
     };
     let mut problems = Vec::new();
     if let Some(hold) = &server.hold {
-        let problem = format!(
-            "disruptive changes on {} are held, because rollout.maxNodes allows {} (rule {})",
-            count(hold.nodes, "node"),
-            hold.limit,
-            some_of(&hold.rules, MAX_DETAILS)
-        );
-        let hint = "read `nodestamp policy plan`; then run `nodestamp policy sync`, raise rollout.maxNodes, or revert";
+        let (nodes, rules) = (count(hold.nodes, "node"), some_of(&hold.rules, MAX_DETAILS));
+        let problem = match report
+            .holds
+            .iter()
+            .find(|hold| hold.reason != HoldReason::TooManyNodes)
+        {
+            Some(worst) => format!(
+                "changes on {nodes} are held (rule {rules}): {}",
+                worst.message
+            ),
+            None => format!(
+                "disruptive changes on {nodes} are held, because rollout.maxNodes allows {} (rule {rules})",
+                hold.limit
+            ),
+        };
+        let hint = "read `nodestamp policy plan`; then revert, or go ahead with `nodestamp policy approve ID` or `nodestamp policy sync`";
         problems.push(Problem::new("held", problem, hint).with(nodes_in(State::Held)));
+    }
+    if let Some(cause) = &report.stalled {
+        let hint = format!(
+            "the server keeps trying; if it lacks a right, upgrade the chart; `{logs}` has more"
+        );
+        let problem = Problem::new(
+            "unjudged",
+            "changes that may hurt workloads cannot go ahead",
+            hint,
+        );
+        problems.push(problem.with([cause.clone()]));
     }
     if server.nodes.failing > 0 {
         let problem = format!(

@@ -113,6 +113,10 @@ impl Consent {
         })
     }
 
+    pub fn max_evictions(&self) -> Option<usize> {
+        self.max_evictions
+    }
+
     /// As with `--preview=false`.
     pub(in crate::pipeline) fn to_evictions(args: &EvictionArgs) -> Self {
         Self {

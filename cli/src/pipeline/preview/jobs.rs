@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use nodestamp_shared::edits::user_patch;
 use nodestamp_shared::model::plan::{Change, Field};
-use nodestamp_shared::model::{gate::Surroundings, node::Node};
+use nodestamp_shared::model::{gate::GateFacts, node::Node};
 use nodestamp_shared::workloads::Site;
 use nodestamp_shared::{nodes::node_plan::Scope, policy::Policy};
 use serde::Deserialize;
@@ -56,7 +56,7 @@ impl<'a> Edit<'a> {
         let Some(after) = &self.after else {
             return Vec::new();
         };
-        let around = Surroundings {
+        let around = GateFacts {
             now: Timestamp::now(),
             pod_ready: &|_, _| None,
         };

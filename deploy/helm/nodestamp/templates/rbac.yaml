@@ -11,13 +11,16 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
-  # For gates that wait for a DaemonSet.
+  # For gates that wait for a DaemonSet, and to judge what a change does to workloads.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [daemonsets]
     verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list]
   {{- if not .Values.certManager.enabled }}
   # For the caBundle.
   - apiGroups: [admissionregistration.k8s.io]
@@ -40,11 +43,15 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [nodestamp-policy]
+    resourceNames: [nodestamp-policy, nodestamp-control]
     verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [nodestamp-status]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nodestamp-last-good]
     verbs: [get, create, patch]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

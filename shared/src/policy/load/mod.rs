@@ -2,16 +2,17 @@
 
 mod node;
 mod parts;
+mod rollout;
 mod secret;
 
-use self::{node::node_rule, parts::each, secret::secret_rule};
+use self::{node::node_rule, parts::each, rollout::rollout, secret::secret_rule};
 use super::{
-    Policy, Rollout,
+    Policy, Rollout, Standing,
     index::Index,
     order::{Names, Order},
     syntax::{self, At},
 };
-use crate::input::{duration, invalid::Invalid, yaml};
+use crate::input::{invalid::Invalid, yaml};
 
 /// The most that a ConfigMap can hold.
 pub const MAX_POLICY_BYTES: usize = 1 << 20;
@@ -46,11 +47,15 @@ impl Policy {
         check_version(&written.version)?;
 
         let mode = written.mode.unwrap_or_default();
+        let rollout = rollout(
+            written.rollout.as_ref(),
+            Rollout::of_version(written.version.value),
+        )?;
         let (mut names, mut node_order, mut secret_order) =
             (Names::default(), Order::default(), Order::default());
         let nodes = each(&written.nodes, |rule| {
             names.claim(&rule.name)?;
-            node_rule(rule, mode, &mut node_order)
+            node_rule(rule, mode, &rollout, &mut node_order)
         })?;
         let secrets = each(&written.secrets, |rule| {
             names.claim(&rule.name)?;
@@ -59,7 +64,9 @@ impl Policy {
         Ok(Self {
             mode,
             paused: false,
-            rollout: rollout(written.rollout.as_ref())?,
+            version: written.version.value,
+            rollout,
+            standing: Standing::default(),
             index: Index::new(&nodes, &secrets),
             nodes,
             secrets,
@@ -73,19 +80,8 @@ impl Policy {
 
 fn check_version(version: &At<u64>) -> Result<(), Invalid> {
     version.then(|version| match version {
-        1 => Ok(()),
+        1 | 2 => Ok(()),
         _ => Err(Invalid::new(format!("unknown policy version {version}"))
-            .hint("use `version: 1`, or a newer nodestamp")),
+            .hint("use `version: 2`, or a newer nodestamp")),
     })
-}
-
-fn rollout(written: Option<&syntax::Rollout>) -> Result<Rollout, Invalid> {
-    let mut rollout = Rollout::default();
-    if let Some(max_nodes) = written.and_then(|written| written.max_nodes.as_ref()) {
-        rollout.max_nodes = max_nodes.then(|text| text.0.parse())?;
-    }
-    if let Some(interval) = written.and_then(|written| written.eviction_interval.as_ref()) {
-        rollout.eviction_interval = interval.then(|text| duration::parse(&text.0))?;
-    }
-    Ok(rollout)
 }

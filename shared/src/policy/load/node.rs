@@ -3,17 +3,19 @@
 use std::collections::BTreeSet;
 
 use super::parts::{absent_keys, allow, each, globs, matching, named_twice, parse, selector};
+use super::rollout::rollout;
 use crate::{
     input::invalid::{Invalid, suggest},
     model::{
         gate::{DaemonSetName, Gate, Until},
         key,
         pattern::TaintPattern,
+        slot::SlotKind,
         taint::{self, Effect, Taint},
         template::Template,
     },
     policy::{
-        Match, Mode, NodeRule, Protect,
+        Match, Mode, NodeRule, Protect, Rollout,
         order::Order,
         rule::{Keys, Present},
         syntax::{self, TextOr},
@@ -23,12 +25,14 @@ use crate::{
 pub fn node_rule(
     written: &syntax::NodeRule,
     mode: Mode,
+    defaults: &Rollout,
     order: &mut Order,
 ) -> Result<NodeRule, Invalid> {
     let mut rule = NodeRule {
         name: written.name.value.clone(),
         mode: written.mode.unwrap_or(mode),
         gate: written.gate.as_ref().map(gate).transpose()?,
+        rollout: rollout(written.rollout.as_ref(), defaults.clone())?,
         matches: matching(&written.matches, |part| {
             Ok(Match {
                 selector: selector(&part.selector)?,
@@ -58,7 +62,7 @@ pub fn node_rule(
             rule.present.push(Present {
                 key,
                 value,
-                effect: None,
+                kind: SlotKind::Label,
             });
         }
         rule.absent.labels = absent_keys(labels)?;
@@ -82,7 +86,7 @@ fn node_taints(written: &syntax::Taints, rule: &mut NodeRule) -> Result<(), Inva
             Ok(Present {
                 key: key.parse()?,
                 value: Template::value(value)?,
-                effect: Some(effect),
+                kind: SlotKind::Taint(effect),
             })
         })?);
     }

@@ -5,11 +5,11 @@ use std::{
     time::Duration,
 };
 
-use nodestamp_shared::model::plan::Change;
-use tokio::time::Instant;
+use jiff::Timestamp;
 
-use crate::cluster::retry_delay;
+use crate::{input::backoff, model::plan::Change};
 
+const FIRST_DELAY: Duration = Duration::from_millis(200);
 const MAX_FAILURE_DELAY: Duration = Duration::from_secs(30);
 const MAX_FIGHT_DELAY: Duration = Duration::from_secs(300);
 /// Conflicts, and repairs of the same drift, are everyday events until they come this often.
@@ -22,6 +22,15 @@ pub fn fingerprint(value: &impl Hash) -> u64 {
     BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
+/// The wait after so many failures. The engine has no chance to draw on, so `seed` spreads the waits.
+pub fn retry_delay(failures: u32, seed: &impl Hash) -> Duration {
+    let chance = f64::from(fingerprint(seed) as u8) / 255.0;
+    backoff::jitter(
+        backoff::delay(failures, FIRST_DELAY, MAX_FAILURE_DELAY),
+        chance,
+    )
+}
+
 fn prints(change: &Change) -> (u64, u64) {
     (
         fingerprint(&(&change.key, change.effect)),
@@ -29,30 +38,57 @@ fn prints(change: &Change) -> (u64, u64) {
     )
 }
 
+fn write_print(changes: &[Change]) -> u64 {
+    let changes: Vec<_> = changes
+        .iter()
+        .filter(|change| !change.is_record())
+        .collect();
+    fingerprint(&changes)
+}
+
 #[derive(Default)]
-pub struct Backoff {
+pub(super) struct Backoff {
     failures: u32,
     repeats: u32,
     /// Of each, the fingerprints of its key and of its new value.
     recent_changes: Vec<(u64, u64)>,
-    not_before: Option<Instant>,
+    not_before: Option<Timestamp>,
+    /// The fingerprints of the writes that the API server has refused since the wait began.
+    refusals: Vec<u64>,
     /// What to report while the node is out of line.
     pub trouble: Option<String>,
 }
 
 impl Backoff {
     /// When the node may be written again, if not `now`.
-    pub fn waits_until(&self, now: Instant) -> Option<Instant> {
+    pub fn waits_until(&self, now: Timestamp) -> Option<Timestamp> {
         self.not_before.filter(|at| *at > now)
     }
 
-    pub fn failed(&mut self, error: String, now: Instant) {
-        self.not_before = Some(now + retry_delay(self.failures, MAX_FAILURE_DELAY));
+    /// Whether the wait is for a refusal, so that a smaller write is worth trying meanwhile.
+    pub fn was_refused(&self) -> bool {
+        !self.refusals.is_empty()
+    }
+
+    pub fn has_refused(&self, changes: &[Change]) -> bool {
+        self.refusals.contains(&write_print(changes))
+    }
+
+    pub fn refused(&mut self, changes: &[Change], error: String, now: Timestamp) {
+        if self.waits_until(now).is_none() {
+            self.failed(error, now);
+        }
+        self.refusals.push(write_print(changes));
+    }
+
+    pub fn failed(&mut self, error: String, now: Timestamp) {
+        self.refusals.clear();
+        self.not_before = Some(now + retry_delay(self.failures, &now));
         self.failures += 1;
         self.trouble = Some(error);
     }
 
-    pub fn conflicted(&mut self, now: Instant) {
+    pub fn conflicted(&mut self, now: Timestamp) {
         match self.failures.checked_sub(PATIENCE) {
             None => self.failures += 1,
             Some(_) => self.failed("it changes faster than it can be patched".to_owned(), now),
@@ -67,7 +103,7 @@ impl Backoff {
     }
 
     /// Trouble that is long over must not be given as the reason for a later wait.
-    pub fn expire(&mut self, now: Instant) {
+    pub fn expire(&mut self, now: Timestamp) {
         if self.not_before.is_some_and(|at| now > at + PEACE) {
             *self = Self::default();
         }
@@ -80,7 +116,12 @@ impl Backoff {
             .retain(|recent| recent.0 != key || recent.1 == value);
     }
 
-    pub fn wrote<'a>(&mut self, changes: impl Iterator<Item = &'a Change>, now: Instant) {
+    pub fn wrote<'a>(&mut self, changes: impl Iterator<Item = &'a Change>, now: Timestamp) {
+        if self.was_refused() && self.waits_until(now).is_some() {
+            // Only a part has been made, and the refusal of the rest stands.
+            return;
+        }
+        self.refusals.clear();
         self.expire(now);
         let mut again = None;
         for change in changes {
@@ -95,7 +136,7 @@ impl Backoff {
         self.repeats += u32::from(again.is_some());
         (self.not_before, self.trouble) = match again.zip(self.repeats.checked_sub(PATIENCE)) {
             Some((change, round)) => (
-                Some(now + retry_delay(round + 2, MAX_FIGHT_DELAY)),
+                Some(now + backoff::delay(round + 2, FIRST_DELAY, MAX_FIGHT_DELAY)),
                 Some(format!("something keeps undoing `{change}`")),
             ),
             None => (Some(now), None),
@@ -105,14 +146,14 @@ impl Backoff {
 
 #[cfg(test)]
 mod tests {
-    use nodestamp_shared::model::plan::Field;
+    use crate::model::plan::Field;
 
     use super::*;
 
     #[test]
     fn only_a_change_that_keeps_being_undone_is_slowed() {
         let change = |key| Change::between(Field::Label, key, None, Some("1")).unwrap();
-        let (mut backoff, now) = (Backoff::default(), Instant::now());
+        let (mut backoff, now) = (Backoff::default(), Timestamp::UNIX_EPOCH);
         for key in ["a", "b", "c", "d", "a", "a"] {
             backoff.wrote([change(key)].iter(), now);
             assert_eq!(backoff.waits_until(now), None, "{key}");

@@ -1,0 +1,119 @@
+//! `nodestamp policy approve`.
+
+use anyhow::{Result, bail};
+use clap::Args;
+use nodestamp_shared::fleet::{control, ledger::Hold};
+use nodestamp_shared::input::invalid::Invalid;
+use serde_json::json;
+
+use crate::cluster::{ConnectionArgs, install::Install};
+use crate::console::exit::{Exit, Refused};
+use crate::console::terminal::{self, PLAIN, some_of};
+use crate::flags::{Format, WriteArgs};
+use crate::pipeline::Pipeline;
+use crate::report::{Report, print_json, print_yaml};
+
+/// Let the server carry out a rollout that it holds; with no ID and no --rule, list the holds
+///
+/// An approval covers the nodes that wait now. `nodestamp policy plan` shows what happens to them.
+#[derive(Args)]
+#[command(after_help = "Examples:
+  nodestamp policy approve
+  nodestamp policy approve 3f9a1c22b7
+  nodestamp policy approve --rule gpu-pool")]
+pub struct ApproveArgs {
+    /// The holds to approve
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+    /// Approve every hold of this rule; may be repeated
+    #[arg(long, value_name = "NAME")]
+    rule: Vec<String>,
+    #[command(flatten)]
+    pub write: WriteArgs,
+}
+
+pub async fn run(args: &ApproveArgs, connection: &ConnectionArgs) -> Result<Exit> {
+    let pipeline = Pipeline::connect(connection, &args.write)?;
+    let install = Install::find(&pipeline.cluster, connection).await?;
+    let ledger = install.ledger().await?;
+    let holds = ledger.holds();
+    if args.ids.is_empty() && args.rule.is_empty() {
+        list(holds, args.write.output);
+        return Ok(Exit::Done);
+    }
+
+    let chosen = choose(args, holds)?;
+    let edit = |data: &mut _| control::approve(data, &chosen, holds);
+    let mut report = Report::new(&args.write);
+    report.add(pipeline.edit_control(&install, &edit).await?);
+    if report.succeeded() && !args.write.is_dry_run() {
+        for hold in &chosen {
+            terminal::note(format_args!("approved: {}", describe(hold)));
+        }
+        let is_left =
+            |hold: &&Hold| !chosen.contains(hold) && chosen.iter().any(|it| it.rule == hold.rule);
+        for hold in holds.iter().filter(is_left) {
+            terminal::warn(format_args!("still held: {}", describe(hold)));
+        }
+        if install.stored().await.is_ok_and(|stored| stored.paused) {
+            terminal::warn("the policy is paused, so nothing happens until `nodestamp resume`");
+        }
+    }
+    Ok(report.finish())
+}
+
+/// All that were asked for, or an error and none.
+fn choose<'a>(args: &ApproveArgs, holds: &'a [Hold]) -> Result<Vec<&'a Hold>> {
+    let unknown_id = args
+        .ids
+        .iter()
+        .find(|id| holds.iter().all(|hold| hold.id != **id));
+    let unknown_rule = args
+        .rule
+        .iter()
+        .find(|rule| holds.iter().all(|hold| hold.rule != **rule));
+    let problem = match (unknown_id, unknown_rule) {
+        (Some(id), _) => format!("no hold has the id {id:?}"),
+        (_, Some(rule)) => format!("the rule {rule:?} is not held"),
+        (None, None) => {
+            let is_chosen =
+                |hold: &&Hold| args.ids.contains(&hold.id) || args.rule.contains(&hold.rule);
+            return Ok(holds.iter().filter(is_chosen).collect());
+        }
+    };
+    let standing: Vec<_> = holds
+        .iter()
+        .map(|hold| format!("{} (--rule {})", hold.id, hold.rule))
+        .collect();
+    let hint = match standing.is_empty() {
+        true => "nothing is held; to approve an edit beforehand, put its id in rollout.approved"
+            .to_owned(),
+        false => format!("the holds are {}", some_of(&standing, 5)),
+    };
+    bail!(Refused(
+        Invalid::new(format!("{problem}; nothing was approved")).hint(hint)
+    ))
+}
+
+fn list(holds: &[Hold], format: Format) {
+    let entry = |hold: &Hold| json!({"id": hold.id, "rule": hold.rule, "reason": hold.reason, "message": hold.message, "since": hold.since});
+    let document = json!({"holds": holds.iter().map(entry).collect::<Vec<_>>()});
+    match format {
+        Format::Json => print_json(&document),
+        Format::Yaml => print_yaml(&document),
+        Format::Name => holds
+            .iter()
+            .for_each(|hold| terminal::line(PLAIN, &hold.id)),
+        _ if holds.is_empty() => terminal::note("nothing is held"),
+        _ => holds
+            .iter()
+            .for_each(|hold| terminal::line(PLAIN, describe(hold))),
+    }
+}
+
+fn describe(hold: &Hold) -> String {
+    format!(
+        "{}  rule {}, {}: {}",
+        hold.id, hold.rule, hold.reason, hold.message
+    )
+}

@@ -1,0 +1,60 @@
+{{- /* Bound to nobody. A viewer needs the ClusterRole and the Role, and on-call needs all three. */ -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodestamp-viewer
+  labels:
+    {{- include "nodestamp.labels" . | nindent 4 }}
+# For `status`, `policy plan` and `policy explain`. Secrets are left out.
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list]
+  - apiGroups: [""]
+    resources: [pods, persistentvolumes]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, statefulsets]
+    verbs: [list]
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [list]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - mutatingwebhookconfigurations
+      - validatingwebhookconfigurations
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+    resourceNames: [nodestamp]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "nodestamp.metadata" (list . "nodestamp-viewer") | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nodestamp-policy, nodestamp-control, nodestamp-status, nodestamp-last-good]
+    verbs: [get]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [nodestamp]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "nodestamp.metadata" (list . "nodestamp-on-call") | nindent 2 }}
+# For `pause`, `resume` and `policy approve`. A pause lifts protection.
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [nodestamp-control]
+    verbs: [get, create, patch]

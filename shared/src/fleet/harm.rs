@@ -1,0 +1,110 @@
+//! Whether a change is disruptive, and what must be listed to tell.
+
+use super::member::{Due, Harm, Member, Pending};
+use crate::{
+    model::plan::Change,
+    nodes::step::{Step, StepKind},
+    policy::{Guard, Policy},
+    workloads::{Resource, Site, Workloads, leaves_load_balancers},
+};
+
+/// How much of the cluster a judgement must see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Depth {
+    Nodes,
+    DaemonSets,
+    Pods,
+}
+
+impl Depth {
+    pub fn to_judge(policy: &Policy, step: &Step) -> Self {
+        match policy.rollout_of(step.rule()).guard() {
+            Guard::Workloads if may_shut_out(step) => Self::Pods,
+            Guard::Nodes if step.kind == StepKind::AddLabel => Self::DaemonSets,
+            _ => Self::Nodes,
+        }
+    }
+
+    pub fn resources(self) -> &'static [Resource] {
+        match self {
+            Self::Nodes => &[],
+            Self::DaemonSets => &[Resource::DAEMON_SETS],
+            Self::Pods => &[Resource::PODS, Resource::DAEMON_SETS, Resource::VOLUMES],
+        }
+    }
+}
+
+/// Whether some pod could fit the node before it, and not after. A gate is passing, so it is left out.
+pub(super) fn may_shut_out(step: &Step) -> bool {
+    match step.kind {
+        StepKind::AddLabel | StepKind::ChangeLabel | StepKind::AddHardTaint | StepKind::Evict => {
+            true
+        }
+        StepKind::ChangeTaint => step.change.new.is_some(),
+        _ => false,
+    }
+}
+
+pub(super) fn changes<'a>(pending: impl Iterator<Item = &'a Pending>) -> Vec<Change> {
+    pending.map(|pending| pending.step.change.clone()).collect()
+}
+
+/// What is due on the node, with the harm of each change that can be told at this depth.
+pub(super) fn judged(member: &Member, policy: &Policy, workloads: &Workloads, depth: Depth) -> Due {
+    let hurtful = hurtful_rules(member, policy, workloads);
+    let harm = |step: &Step| match step.kind {
+        _ if Depth::to_judge(policy, step) > depth => Harm::Unjudged,
+        StepKind::CloseGate { repeats: true } => Harm::Disruptive,
+        kind if kind.always_disrupts() => Harm::Disruptive,
+        kind if is_addition(kind) && hurtful.contains(&step.rule()) => Harm::Disruptive,
+        _ => Harm::Harmless,
+    };
+    let judge = |pending: &Pending| match (pending.held, pending.harm) {
+        (false, Harm::Unjudged) => Pending {
+            harm: harm(&pending.step),
+            ..pending.clone()
+        },
+        _ => pending.clone(),
+    };
+    Due::new(member.due.all().map(judge).collect())
+}
+
+fn is_addition(kind: StepKind) -> bool {
+    matches!(kind, StepKind::AddLabel | StepKind::AddHardTaint)
+}
+
+/// The rules whose additions hurt the node's pods: each by itself or, failing that, all together.
+fn hurtful_rules<'m>(member: &'m Member, policy: &Policy, workloads: &Workloads) -> Vec<&'m str> {
+    let additions = member
+        .due
+        .ahead()
+        .filter(|pending| is_addition(pending.step.kind));
+    let mut rules: Vec<_> = additions
+        .clone()
+        .map(|pending| pending.step.rule())
+        .collect();
+    rules.sort_unstable();
+    rules.dedup();
+    if rules.is_empty() {
+        return rules;
+    }
+
+    let before = Site::of(&member.node);
+    let hurt = |rules: &[&str]| {
+        let theirs = additions
+            .clone()
+            .filter(|pending| rules.contains(&pending.step.rule()));
+        let after = before.after(&changes(theirs));
+        let knows_pods = rules
+            .iter()
+            .any(|rule| policy.rollout_of(rule).guard() == Guard::Workloads);
+        leaves_load_balancers(&before, &after)
+            || workloads.deselects(&before, &after)
+            || (knows_pods && !workloads.displaced(&before, &after).is_empty())
+    };
+    if !hurt(&rules) {
+        return Vec::new();
+    }
+    let alone: Vec<_> = rules.iter().copied().filter(|rule| hurt(&[rule])).collect();
+    if alone.is_empty() { rules } else { alone }
+}

@@ -1,0 +1,151 @@
+//! One node of the fleet: what is due on it, and what it waits for.
+
+use std::{collections::HashSet, sync::Arc};
+
+use jiff::Timestamp;
+
+use super::{backoff::Backoff, ledger::NodeId};
+use crate::{
+    model::{node::Node, slot::Slot},
+    nodes::{joining::Joining, node_plan::ClosedGate, step::Step},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Nothing is due.
+    #[default]
+    InLine,
+    /// It is in the queue, where its next write will be chosen.
+    Queued,
+    /// A change waits to be judged, or for the judgement to be stored.
+    Unjudged,
+    /// All that is left to do is held.
+    Held,
+    /// It waits for its turn to evict.
+    AwaitingTurn,
+    /// A write is under way.
+    Writing,
+    /// Writes to it have failed or been undone, so the next one waits.
+    BackingOff,
+}
+
+/// What a change would do to the node's pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Harm {
+    Unjudged,
+    Harmless,
+    Disruptive,
+    /// The node is joining, so the change is never counted, held or paced.
+    Free,
+}
+
+/// A change that is due.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Pending {
+    pub step: Step,
+    pub harm: Harm,
+    /// Its rule is held, or it depends on a change by one that is.
+    pub held: bool,
+}
+
+/// The changes due on a node, in the order of their slots. Nodes with the same changes share one.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Due(Vec<Pending>);
+
+impl Due {
+    /// Of two for one slot and value, the first stays.
+    pub fn new(mut pending: Vec<Pending>) -> Self {
+        pending.sort_by(|a, b| a.place().cmp(&b.place()));
+        pending.dedup_by(|a, b| a.place() == b.place());
+        Self(pending)
+    }
+
+    pub fn find(&self, slot: &Slot, value: Option<&str>) -> Option<&Pending> {
+        let wanted = (Some(slot.borrowed()), value);
+        let at = self
+            .0
+            .binary_search_by(|pending| pending.place().cmp(&wanted));
+        at.ok().map(|at| &self.0[at])
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Pending> + Clone {
+        self.0.iter()
+    }
+
+    pub fn ahead(&self) -> impl Iterator<Item = &Pending> + Clone {
+        self.all().filter(|pending| !pending.held)
+    }
+
+    pub fn held(&self) -> impl Iterator<Item = &Pending> {
+        self.all().filter(|pending| pending.held)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn has_rule(&self, rule: &str) -> bool {
+        self.all().any(|pending| pending.step.rule() == rule)
+    }
+
+    pub fn awaits_judgement(&self) -> bool {
+        self.ahead().any(|pending| pending.harm == Harm::Unjudged)
+    }
+}
+
+impl Pending {
+    fn place(&self) -> (Option<Slot<'_>>, Option<&str>) {
+        (Slot::of(&self.step.change), self.step.change.new.as_deref())
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Member {
+    pub node: Node,
+    pub id: NodeId,
+    pub phase: Phase,
+    pub due: Arc<Due>,
+    pub joining: Joining,
+    /// A rule in audit would change it.
+    pub differs: bool,
+    pub gates: Box<[ClosedGate]>,
+    pub gated_since: Option<Timestamp>,
+    pub backoff: Backoff,
+    /// Of the findings and problems last told, so that each is told once.
+    pub told: u64,
+    /// It was there before the list that is under way, and has not come in it yet.
+    pub unconfirmed: bool,
+}
+
+/// The lists of due changes that nodes share, so that a rollout to thousands costs one.
+#[derive(Default)]
+pub(super) struct Dues(HashSet<Arc<Due>>);
+
+impl Dues {
+    pub fn share(&mut self, due: Due) -> Arc<Due> {
+        self.0.get(&due).cloned().unwrap_or_else(|| {
+            let due = Arc::new(due);
+            self.0.insert(due.clone());
+            due
+        })
+    }
+
+    pub fn forget_unused(&mut self) {
+        self.0.retain(|due| Arc::strong_count(due) > 1);
+    }
+}
+
+impl Member {
+    /// The answer to our own write can overtake the watch. A list is always believed.
+    pub fn is_ahead_of(&self, node: &Node) -> bool {
+        let version = |node: &Node| node.resource_version.parse::<u64>().ok();
+        let versions = version(&self.node).zip(version(node));
+        !self.unconfirmed && versions.is_some_and(|(known, new)| new < known)
+    }
+
+    /// Whether a hold on this rule keeps a change from it.
+    pub fn is_held_by(&self, rule: &str) -> bool {
+        self.due.held().any(|pending| pending.step.rule() == rule)
+    }
+}

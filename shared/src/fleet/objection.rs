@@ -1,0 +1,249 @@
+//! The reasons to hold a rule. All changes that are not yet held are judged together.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+
+use super::{
+    edit::{Difference, NodesByRule},
+    engine::Fleet,
+    harm::{changes, may_shut_out},
+    ledger::NodeId,
+    member::{Harm, Member, Pending},
+};
+use crate::{
+    nodes::step::StepKind,
+    policy::HoldReason,
+    workloads::{ConsequenceId, Site, Workloads},
+};
+
+/// The most nodes that one edit may open.
+const MAX_OPENED: usize = 3;
+
+pub(super) struct Objection {
+    pub rule: String,
+    pub reason: HoldReason,
+    pub message: String,
+    /// The nodes at fault, where the rule's other nodes are not.
+    pub nodes: Option<BTreeSet<NodeId>>,
+}
+
+impl Objection {
+    fn to_rule(rule: &str, reason: HoldReason, message: String) -> Self {
+        Self {
+            rule: rule.to_owned(),
+            reason,
+            message,
+            nodes: None,
+        }
+    }
+}
+
+impl Fleet {
+    /// `pods` is given if they have been listed, and `edit` if the policy has just changed.
+    pub(super) fn objections(
+        &self,
+        pods: Option<&Workloads>,
+        edit: Option<&Difference>,
+        now: Timestamp,
+    ) -> Vec<Objection> {
+        let mut found = self.too_many_nodes(now);
+        if let Some(edit) = edit {
+            found.extend(self.no_match(edit));
+            found.extend(self.opened(edit));
+        }
+        if let Some(workloads) = pods {
+            found.extend(self.no_place(workloads, HoldReason::Closed, ConsequenceId::Closed));
+            found.extend(self.no_place(workloads, HoldReason::Stranded, ConsequenceId::Stranded));
+        }
+        found
+    }
+
+    /// Whether a change can get its rule held for this reason.
+    pub(super) fn answers_for(
+        &self,
+        member: &Member,
+        pending: &Pending,
+        reason: HoldReason,
+    ) -> bool {
+        let rule = pending.step.rule();
+        pending.harm != Harm::Free
+            && self.policy.rollout_of(rule).guards_against(reason)
+            && !self.ledger.lets_pass(rule, reason, member.id)
+    }
+
+    fn too_many_nodes(&self, now: Timestamp) -> Vec<Objection> {
+        let reason = HoldReason::TooManyNodes;
+        let mut waiting: BTreeMap<&str, BTreeSet<NodeId>> = BTreeMap::new();
+        for member in self.members() {
+            let counts =
+                |it: &&Pending| it.harm == Harm::Disruptive && self.answers_for(member, it, reason);
+            for pending in member.due.ahead().filter(counts) {
+                waiting
+                    .entry(pending.step.rule())
+                    .or_default()
+                    .insert(member.id);
+            }
+        }
+
+        // A rule that is allowed more nodes than another does not use up the other's allowance.
+        let limit = |rule: &str| self.policy.rollout_of(rule).limit(self.members.len());
+        let mut by_limit: BTreeMap<usize, Vec<&str>> = BTreeMap::new();
+        for rule in waiting.keys() {
+            by_limit.entry(limit(rule)).or_default().push(rule);
+        }
+        let (mut together, mut judged) = (BTreeSet::new(), Vec::new());
+        let mut over = BTreeMap::new();
+        for (limit, rules) in by_limit {
+            together.extend(rules.iter().flat_map(|rule| &waiting[rule]).copied());
+            judged.extend(&rules);
+            if together.len() > limit {
+                over.extend(judged.iter().map(|rule| (*rule, (together.len(), limit))));
+                continue;
+            }
+            for rule in rules
+                .into_iter()
+                .filter(|rule| self.ledger.has_recent(rule))
+            {
+                let was_disrupted = |it: &&Member| {
+                    !together.contains(&it.id) && self.ledger.counts(rule, &it.node, it.id, now)
+                };
+                let count = together.len() + self.members().filter(was_disrupted).count();
+                over.extend((count > limit).then_some((rule, (count, limit))));
+            }
+        }
+        let object = |(rule, (count, limit)): (&str, (usize, usize))| {
+            let nodes = if count == 1 { "node" } else { "nodes" };
+            let message = format!(
+                "disruptive changes on {count} {nodes}, and rollout.maxNodes allows {limit}"
+            );
+            Objection::to_rule(rule, reason, message)
+        };
+        over.into_iter().map(object).collect()
+    }
+
+    fn no_match(&self, edit: &Difference) -> Vec<Objection> {
+        let reason = HoldReason::NoMatch;
+        let is_approved = |rule: &str| {
+            edit.caused[rule]
+                .iter()
+                .all(|node| self.ledger.lets_pass(rule, reason, *node))
+        };
+        let message = "the rule matched nodes before this edit, and matches none now";
+        let rules = self
+            .unmatched(edit)
+            .into_iter()
+            .filter(|rule| !is_approved(rule));
+        rules
+            .map(|rule| Objection::to_rule(rule, reason, message.to_owned()))
+            .collect()
+    }
+
+    fn opened(&self, edit: &Difference) -> Vec<Objection> {
+        let reason = HoldReason::Opened;
+        let (mut count, mut rules) = (0, BTreeSet::new());
+        for member in self.members() {
+            let may_open = |it: &&Pending| {
+                let is_caused = edit
+                    .caused
+                    .get(it.step.rule())
+                    .is_some_and(|nodes| nodes.contains(&member.id));
+                it.step.kind == StepKind::ChangeTaint
+                    && is_caused
+                    && self.answers_for(member, it, reason)
+            };
+            let removals: Vec<_> = member.due.ahead().filter(may_open).collect();
+            if removals.is_empty() {
+                continue;
+            }
+            let before = Site::of(&member.node);
+            if !before.is_open() && before.after(&changes(member.due.ahead())).is_open() {
+                count += 1;
+                rules.extend(removals.iter().map(|pending| pending.step.rule()));
+            }
+        }
+        let message = format!("the edit takes the last hard taint off {count} nodes");
+        let rules = rules.into_iter().filter(|_| count > MAX_OPENED);
+        rules
+            .map(|rule| Objection::to_rule(rule, reason, message.clone()))
+            .collect()
+    }
+
+    /// `stranded` or `closed`. The changes that cannot be held for it are taken as made.
+    fn no_place(
+        &self,
+        workloads: &Workloads,
+        reason: HoldReason,
+        id: ConsequenceId,
+    ) -> Vec<Objection> {
+        let is_suspect = |member: &Member, it: &Pending| {
+            may_shut_out(&it.step) && self.answers_for(member, it, reason)
+        };
+        if !self
+            .members()
+            .any(|member| member.due.ahead().any(|it| is_suspect(member, it)))
+        {
+            return Vec::new();
+        }
+        let sites = |member: &Member| {
+            let lasting = member
+                .due
+                .ahead()
+                .filter(|it| !matches!(it.step.kind, StepKind::CloseGate { .. }));
+            let given = lasting
+                .clone()
+                .filter(|it| !self.answers_for(member, it, reason));
+            let stored = Site::of(&member.node);
+            (
+                stored.after(&changes(given)),
+                stored.after(&changes(lasting)),
+            )
+        };
+        let (before, after): (Vec<_>, Vec<_>) = self.members().map(sites).unzip();
+
+        let mut found = Vec::new();
+        for consequence in workloads
+            .stranded_or_closed(&before, &after)
+            .into_iter()
+            .filter(|it| it.id == id)
+        {
+            let mut at_fault = NodesByRule::new();
+            for member in consequence
+                .nodes
+                .iter()
+                .filter_map(|name| self.members.get(name))
+            {
+                let suspects: Vec<_> = member
+                    .due
+                    .ahead()
+                    .filter(|it| is_suspect(member, it))
+                    .collect();
+                for pending in likeliest(suspects, id) {
+                    at_fault
+                        .entry(pending.step.rule().to_owned())
+                        .or_default()
+                        .insert(member.id);
+                }
+            }
+            found.extend(at_fault.into_iter().map(|(rule, nodes)| Objection {
+                rule,
+                reason,
+                message: consequence.message.clone(),
+                nodes: Some(nodes),
+            }));
+        }
+        found
+    }
+}
+
+/// Spares a label that merely comes along: only taints close a cluster, and a harmless new label
+/// is blamed for a stranding only where nothing else can be.
+fn likeliest(suspects: Vec<&Pending>, id: ConsequenceId) -> Vec<&Pending> {
+    let is_likely = |it: &&Pending| match it.step.kind {
+        StepKind::AddLabel => id == ConsequenceId::Stranded && it.harm == Harm::Disruptive,
+        StepKind::ChangeLabel => id == ConsequenceId::Stranded,
+        _ => true,
+    };
+    let likely: Vec<_> = suspects.iter().copied().filter(is_likely).collect();
+    if likely.is_empty() { suspects } else { likely }
+}

@@ -1,0 +1,158 @@
+//! What is due on one node, given the holds, and the patch for as much of it as may be made.
+
+use jiff::Timestamp;
+
+use super::{
+    engine::{Authority, Fleet},
+    member::{Due, Harm, Member, Pending},
+};
+use crate::{
+    model::{
+        gate::{GateFacts, young_until},
+        plan::{Change, Plan},
+        record::{Record, Unreadable},
+        slot::Slot,
+    },
+    nodes::{
+        Skipped,
+        desired::{Desired, Want},
+        joining::Joining,
+        node_plan::ClosedGate,
+        step::{Step, StepKind},
+    },
+    policy::{Guard, Policy},
+};
+
+pub(super) struct Outlook {
+    pub due: Due,
+    /// There is a change that is not held, if only to the record.
+    pub has_work: bool,
+    pub gates: Vec<ClosedGate>,
+    pub audit: Vec<Change>,
+    pub skipped: Vec<Skipped>,
+    pub unreadable: Option<Unreadable>,
+    /// When time alone may change it.
+    pub look_again: Option<Timestamp>,
+}
+
+impl Fleet {
+    pub(super) fn joining(&self, member: &Member, now: Timestamp) -> Joining {
+        match Joining::of(&self.policy, &member.node, now) {
+            Joining::Starting if self.ledger.has_closed(&member.node, member.id, now) => {
+                Joining::No
+            }
+            joining => joining,
+        }
+    }
+
+    pub(super) fn outlook(&self, member: &Member, now: Timestamp) -> Outlook {
+        let record = Record::read(member.node.record.as_deref());
+        self.daemon_sets.with_facts(now, |facts| {
+            let desired = self.unheld(member, &record, facts, |_, _| false);
+            let ahead = desired.steps_ahead();
+            let mut pending: Vec<_> = ahead
+                .map(|step| self.pending(member, step, false))
+                .collect();
+            let has_work = !pending.is_empty() || !desired.plan().is_empty();
+            if !self.ledger.holds.is_empty() {
+                let whole = self.policy.observe(&member.node, &record, facts);
+                pending.extend(whole.steps().map(|step| self.pending(member, step, true)));
+            }
+            let aging = young_until(&member.node).filter(|end| *end > now && !pending.is_empty());
+            Outlook {
+                due: Due::new(pending),
+                has_work,
+                gates: desired.closed_gates(facts),
+                audit: desired.audited(facts),
+                skipped: desired.skipped.clone(),
+                unreadable: record.as_ref().err().copied(),
+                look_again: aging,
+            }
+        })
+    }
+
+    /// The patch for the changes that are not held and that `allows` picks, and those changes.
+    pub(super) fn patch<'m>(
+        &self,
+        member: &'m Member,
+        now: Timestamp,
+        allows: impl Fn(&Pending) -> bool,
+    ) -> (Plan, Vec<&'m Pending>) {
+        let record = Record::read(member.node.record.as_deref());
+        let known =
+            |slot: &Slot, value: Option<&str>| member.due.find(slot, value).filter(|it| !it.held);
+        self.daemon_sets.with_facts(now, |facts| {
+            let waits =
+                |slot: &Slot, want: &Want| !known(slot, want.value.as_deref()).is_some_and(&allows);
+            let desired = self.unheld(member, &record, facts, waits);
+            let made = desired
+                .ahead()
+                .filter_map(|(slot, want)| known(slot, want.value.as_deref()));
+            (desired.plan(), made.collect())
+        })
+    }
+
+    /// What is wanted of the node, with what is held, or `waits` besides, deferred.
+    fn unheld<'a>(
+        &'a self,
+        member: &'a Member,
+        record: &'a Result<Record<'a>, Unreadable>,
+        facts: GateFacts<'a>,
+        waits: impl Fn(&Slot, &Want) -> bool,
+    ) -> Desired<'a> {
+        let mut desired = self.policy_for(member).observe(&member.node, record, facts);
+        desired.defer(|slot, want| self.holds_back(member, slot, want) || waits(slot, want));
+        desired
+    }
+
+    fn policy_for(&self, member: &Member) -> &Policy {
+        match (&self.for_joining, member.joining) {
+            (Some(earlier), Joining::Starting | Joining::Guarded) => earlier,
+            _ => &self.policy,
+        }
+    }
+
+    fn holds_back(&self, member: &Member, slot: &Slot, want: &Want) -> bool {
+        if !self.ledger.is_held(want.rule, member.id) {
+            return false;
+        }
+        let guard = self.policy.rollout_of(want.rule).guard();
+        let kind = StepKind::of(slot, member.node.get(slot), want);
+        let Some(kind) = kind.filter(|kind| !kind.lifts() && !member.joining.frees(guard)) else {
+            return false;
+        };
+        let judged = member.due.find(slot, want.value.as_deref());
+        guard == Guard::Workloads
+            || kind.always_disrupts()
+            || judged.is_some_and(|pending| pending.harm == Harm::Disruptive)
+    }
+
+    fn pending(&self, member: &Member, step: Step, held: bool) -> Pending {
+        let guard = self.policy.rollout_of(step.rule()).guard();
+        let judged = Slot::of(&step.change)
+            .and_then(|slot| member.due.find(&slot, step.change.new.as_deref()))
+            .filter(|earlier| earlier.step == step && earlier.harm != Harm::Unjudged);
+        let harm = match (step.kind, guard) {
+            (kind, _) if kind.lifts() => Harm::Harmless,
+            // Pods come and go while it is held, so it is judged anew when the hold ends.
+            (_, Guard::Workloads) if held => Harm::Unjudged,
+            _ if member.joining.frees(guard) && !held => Harm::Free,
+            (
+                StepKind::AddSoftTaint | StepKind::AddHardTaint | StepKind::CloseGate { .. },
+                Guard::Nodes,
+            ) => Harm::Harmless,
+            _ => judged.map_or_else(|| self.unseen_harm(step.kind), |earlier| earlier.harm),
+        };
+        Pending { step, harm, held }
+    }
+
+    /// A person has seen the evictions that were due when the list ended, and no others.
+    fn unseen_harm(&self, kind: StepKind) -> Harm {
+        match (&self.authority, kind) {
+            (Authority::Ledger, _) => Harm::Unjudged,
+            (Authority::Consent, StepKind::Evict) if self.complete => Harm::Unjudged,
+            (Authority::Consent, kind) if kind.always_disrupts() => Harm::Disruptive,
+            (Authority::Consent, _) => Harm::Harmless,
+        }
+    }
+}

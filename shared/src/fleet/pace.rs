@@ -1,0 +1,236 @@
+//! Spaces out the writes that evict, also between a server and a `policy sync`.
+//!
+//! Each takes the stored [`Turn`] before it evicts, and hands it back with the time of the eviction.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::{
+    backoff::retry_delay,
+    turn::{Claim, Turn, TurnSwap},
+};
+
+/// How long a claim keeps others out if its holder dies.
+const CLAIM: Duration = Duration::from_secs(30);
+/// A write starts only while the claim has this long to run, so that it ends within it.
+const MARGIN: Duration = Duration::from_secs(15);
+/// For a wait shorter than this, handing the turn back is not worth two writes.
+const KEEP: Duration = Duration::from_secs(1);
+/// How often to look whether another's claim has been handed back.
+const POLL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Idle,
+    /// A swap of the stored turn is under way.
+    Swapping,
+    /// A node has the turn.
+    Evicting,
+    /// The stored turn could not be reached.
+    Failed {
+        retry_at: Timestamp,
+    },
+}
+
+/// What the pace has the engine do next.
+pub(super) enum Move {
+    Swap(TurnSwap),
+    /// This node may evict now. If it does, call [`Pace::start`].
+    Go(String),
+}
+
+pub(super) struct Pace {
+    me: String,
+    state: State,
+    failures: u32,
+    stored: Turn,
+    /// When `stored` was first seen. Another's clock may be ahead, so none of its times counts as later.
+    first_seen: Timestamp,
+    last_read: Timestamp,
+    /// A time at which someone may have evicted without saying so.
+    floor: Option<Timestamp>,
+    pub last_eviction: Option<Timestamp>,
+    /// The nodes that wait for a turn, by the interval that must pass before it.
+    waiting: BTreeMap<Duration, BTreeSet<String>>,
+    /// Turns go round by name, so a node that keeps failing or being undone cannot take them all.
+    last_node: String,
+}
+
+impl Pace {
+    pub fn new(me: &str, floor: Option<Timestamp>) -> Self {
+        Self {
+            me: me.to_owned(),
+            state: State::Idle,
+            failures: 0,
+            stored: Turn::default(),
+            first_seen: Timestamp::UNIX_EPOCH,
+            last_read: Timestamp::UNIX_EPOCH,
+            floor,
+            last_eviction: None,
+            waiting: BTreeMap::new(),
+            last_node: String::new(),
+        }
+    }
+
+    pub fn enqueue(&mut self, node: &str, interval: Duration) {
+        self.waiting
+            .entry(interval)
+            .or_default()
+            .insert(node.to_owned());
+    }
+
+    pub fn dequeue(&mut self, node: &str) {
+        for nodes in self.waiting.values_mut() {
+            nodes.remove(node);
+        }
+        self.waiting.retain(|_, nodes| !nodes.is_empty());
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.state == State::Idle && self.our_claim().is_none() && self.waiting.is_empty()
+    }
+
+    pub fn next(&mut self, now: Timestamp) -> Option<Move> {
+        match self.state {
+            State::Idle => {}
+            State::Failed { retry_at } if retry_at <= now => self.state = State::Idle,
+            _ => return None,
+        }
+        let due = self.next_turn();
+        if due.is_none_or(|due| due > now) {
+            let is_needed_soon = due.is_some_and(|due| due <= now + KEEP);
+            let hands_back = self.our_claim().is_some() && !is_needed_soon;
+            return hands_back.then(|| self.swap(None));
+        }
+        if self.our_claim().is_some_and(|until| until >= now + MARGIN) {
+            return self.take_node(now).map(Move::Go);
+        }
+        match self.their_claim() {
+            Some(until) if until > now => {
+                (self.last_read + POLL <= now).then(|| self.swap_for(self.stored.clone()))
+            }
+            // Its holder died, and may have evicted at any time until then.
+            Some(until) if self.floor < Some(until) => {
+                self.floor = Some(until);
+                self.next(now)
+            }
+            _ => Some(self.swap(Some(Claim {
+                by: self.me.clone(),
+                until: now + CLAIM,
+            }))),
+        }
+    }
+
+    /// When time alone will give another move.
+    pub fn wake(&self) -> Option<Timestamp> {
+        match self.state {
+            State::Idle => {
+                let poll = self.their_claim().map(|_| self.last_read + POLL);
+                self.next_turn().map(|due| due.max(poll.unwrap_or(due)))
+            }
+            State::Failed { retry_at } => Some(retry_at),
+            State::Swapping | State::Evicting => None,
+        }
+    }
+
+    pub fn swapped(&mut self, answer: Result<Turn, String>, now: Timestamp) {
+        let Ok(stored) = answer else {
+            let retry_at = now + retry_delay(self.failures, &self.me);
+            self.state = State::Failed { retry_at };
+            self.failures += 1;
+            return;
+        };
+        if stored != self.stored {
+            self.last_eviction = self
+                .last_eviction
+                .max(stored.last_eviction.map(|at| at.min(now)));
+            self.stored = stored;
+            self.first_seen = now;
+        }
+        self.state = State::Idle;
+        self.failures = 0;
+        self.last_read = now;
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.failures > 0 && !self.waiting.is_empty()
+    }
+
+    pub fn start(&mut self, node: &str) {
+        node.clone_into(&mut self.last_node);
+        self.state = State::Evicting;
+    }
+
+    /// The interval runs from the answer, because the write can have landed as late as that.
+    pub fn finish(&mut self, may_have_evicted: bool, now: Timestamp) {
+        self.state = State::Idle;
+        if may_have_evicted {
+            self.saw_eviction(now);
+        }
+    }
+
+    pub fn saw_eviction(&mut self, now: Timestamp) {
+        self.last_eviction = Some(now);
+    }
+
+    fn turn_after(&self, interval: Duration) -> Timestamp {
+        let last = self.floor.max(self.last_eviction);
+        last.map_or(Timestamp::UNIX_EPOCH, |last| last + interval)
+    }
+
+    fn next_turn(&self) -> Option<Timestamp> {
+        self.waiting
+            .keys()
+            .next()
+            .map(|shortest| self.turn_after(*shortest))
+    }
+
+    fn take_node(&mut self, now: Timestamp) -> Option<String> {
+        let due = || {
+            let lists = self.waiting.iter();
+            lists
+                .filter(|(interval, _)| self.turn_after(**interval) <= now)
+                .map(|(_, nodes)| nodes)
+        };
+        let later = (Bound::Excluded(&self.last_node), Bound::Unbounded);
+        let next = due()
+            .filter_map(|nodes| nodes.range::<String, _>(later).next())
+            .min();
+        let node = next
+            .or_else(|| due().filter_map(BTreeSet::first).min())?
+            .clone();
+        self.dequeue(&node);
+        Some(node)
+    }
+
+    fn our_claim(&self) -> Option<Timestamp> {
+        let claim = self.stored.claim.as_ref()?;
+        (claim.by == self.me).then_some(claim.until)
+    }
+
+    fn their_claim(&self) -> Option<Timestamp> {
+        let claim = self.stored.claim.as_ref()?;
+        (claim.by != self.me).then_some(claim.until.min(self.first_seen + CLAIM))
+    }
+
+    fn swap(&mut self, claim: Option<Claim>) -> Move {
+        let last_eviction = self.last_eviction;
+        self.swap_for(Turn {
+            claim,
+            last_eviction,
+        })
+    }
+
+    fn swap_for(&mut self, next: Turn) -> Move {
+        self.state = State::Swapping;
+        Move::Swap(TurnSwap {
+            expected: self.stored.clone(),
+            next,
+        })
+    }
+}

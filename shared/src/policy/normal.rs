@@ -1,0 +1,142 @@
+//! A rule's normalised text: what it says, without layout, `description`, `rollout` or defaults.
+//!
+//! The ids of holds are made from it, and people keep those in git. So the text of a rule must never
+//! change: a new field is left out wherever it has its default.
+
+use serde_json::{Value, json};
+
+use super::{Mode, NodeRule, Policy};
+use crate::model::{gate::Until, pattern::TaintPattern, slot::SlotKind};
+
+impl NodeRule {
+    /// It is itself a rule, as JSON with sorted keys.
+    pub(crate) fn normalised(&self) -> Value {
+        let mut labels = json!({});
+        let mut taints = Vec::new();
+        for present in &self.present {
+            match present.kind {
+                SlotKind::Label => {
+                    labels[present.key.to_string()] = present.value.to_string().into()
+                }
+                SlotKind::Taint(effect) => {
+                    taints.push(format!("{}={}:{effect}", present.key, present.value))
+                }
+            }
+        }
+        let gate = self.gate.as_ref().map(|gate| {
+            let until = gate.until.iter().map(|until| match until {
+                Until::DaemonSet(name) => json!({"daemonSet": name.to_string()}),
+                Until::Condition { kind, status } => {
+                    json!({"condition": format!("{kind}={status}")})
+                }
+            });
+            let until: Vec<_> = until.collect();
+            json!({"taint": gate.taint.to_string(), "until": until, "repeat": gate.repeat})
+        });
+        let protect = self.protect.as_ref().map(|protect| {
+            json!({
+                "labels": sorted(&protect.keys.labels),
+                "taints": sorted(protect.keys.taints.iter().map(taint_pattern)),
+                "allow": {"users": sorted(&protect.allow.users), "groups": sorted(&protect.allow.groups)},
+            })
+        });
+        let selector = sorted(&self.matches.selector.0).join(",");
+        without_defaults(json!({
+            "name": self.name,
+            "mode": (self.mode == Mode::Audit).then_some("audit"),
+            "match": {
+                "selector": Some(selector).filter(|selector| !selector.is_empty()),
+                "names": sorted(&self.matches.names),
+            },
+            "labels": {"present": labels, "absent": sorted(&self.absent.labels)},
+            "taints": {
+                "present": sorted(taints),
+                "absent": sorted(self.absent.taints.iter().map(taint_pattern)),
+            },
+            "adopt": self.adopt,
+            "gate": gate,
+            "protect": protect,
+        }))
+    }
+
+    /// The rule that has this normalised text.
+    pub(crate) fn from_normalised(text: &Value) -> Option<Self> {
+        let policy = json!({"version": 1, "nodes": [text]});
+        Policy::load(&policy.to_string()).ok()?.nodes.pop()
+    }
+}
+
+fn taint_pattern(pattern: &TaintPattern) -> String {
+    match pattern.effect {
+        Some(effect) => format!("{}:{effect}", pattern.key),
+        None => pattern.key.to_string(),
+    }
+}
+
+fn sorted(items: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
+    let mut texts: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    texts.sort();
+    texts
+}
+
+fn without_defaults(value: Value) -> Value {
+    let Value::Object(fields) = value else {
+        return value;
+    };
+    let is_default = |value: &Value| match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        _ => false,
+    };
+    let fields = fields
+        .into_iter()
+        .map(|(key, value)| (key, without_defaults(value)));
+    let mut kept: Value = fields.filter(|(_, value)| !is_default(value)).collect();
+    kept.sort_all_objects();
+    kept
+}
+
+/// The first `digits` hexadecimal digits of the text's SHA-256.
+pub(crate) fn short_hash(text: &str, digits: usize) -> String {
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes());
+    let bytes = digest.as_ref().iter().take(digits / 2);
+    bytes.map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rule(text: &str) -> NodeRule {
+        let policy = Policy::load(&format!("{{version: 1, nodes: [{{name: r, {text}}}]}}"));
+        policy.unwrap().nodes.remove(0)
+    }
+
+    #[test]
+    fn layout_order_descriptions_and_rollouts_are_left_out() {
+        let plain = rule(
+            "match: {selector: 'a=1,b'}, taints: {present: ['t:NoSchedule', 'u=1:NoExecute']}",
+        );
+        let wordy = rule(
+            "description: x, rollout: {maxNodes: 1}, adopt: false, mode: enforce,
+             taints: {present: [{key: u, value: 1, effect: NoExecute}, 't:NoSchedule']},
+             match: {selector: {matchLabels: {a: 1}, matchExpressions: [{key: b, operator: Exists}]}}",
+        );
+        let text = r#"{"match":{"selector":"a=1,b"},"name":"r","taints":{"present":["t=:NoSchedule","u=1:NoExecute"]}}"#;
+        assert_eq!(plain.normalised().to_string(), text);
+        assert_eq!(wordy.normalised().to_string(), text);
+    }
+
+    #[test]
+    fn a_rule_with_every_field_comes_back_from_its_text() {
+        let full = rule(
+            "mode: audit, adopt: true, match: {selector: 'a in (1,2),c>3', names: ['n*']},
+             taints: {present: ['t=${a}:NoSchedule'], absent: ['old*:NoExecute', z]},
+             labels: {present: {'x.io/${a}': '', y: 'true'}, absent: ['w*']},
+             gate: {taint: 'g:NoSchedule', until: [{daemonSet: a/b}, {condition: Up=False}], repeat: true},
+             protect: {labels: [a], taints: [t], allow: {users: [u], groups: ['g*']}}",
+        );
+        assert_eq!(NodeRule::from_normalised(&full.normalised()), Some(full));
+    }
+}

@@ -1,0 +1,8 @@
+//! The fleet engine against a pretend API server, on a clock that the test moves.
+#![cfg(test)]
+
+mod holds;
+mod pace;
+mod simulation;
+mod week;
+mod world;

@@ -1,0 +1,402 @@
+//! A cluster in memory, with the real admission code and the real engine as its leader.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use nodestamp_shared::{
+    Map,
+    admission::{Context, Review},
+    fleet::{
+        Action, DaemonSetNews, DaemonSets, Event, Fleet, Outcome, Write,
+        control::{self, Control},
+        ledger::Ledger,
+        turn::Turn,
+    },
+    model::{
+        node::Node,
+        plan::{Change, Plan},
+        taint::Taint,
+    },
+    policy::Policy,
+    workloads::{Owner, Placement, Pod, Workloads},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub const NOT_READY: &str = "node.kubernetes.io/not-ready:NoSchedule";
+
+/// What becomes of a write.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    Answered,
+    AnswerLost,
+    RequestLost,
+    Refused,
+}
+
+/// A write by the leader that was stored.
+pub struct Made {
+    pub at: Timestamp,
+    pub before: Node,
+    pub after: Node,
+    pub changes: Vec<Change>,
+}
+
+pub struct World {
+    pub start: Timestamp,
+    pub now: Timestamp,
+    nodes: BTreeMap<String, Value>,
+    version: u64,
+    pub workloads: Workloads,
+    /// The nodes on which the pod of the DaemonSet `a/agent` is not Ready.
+    unready: BTreeSet<String>,
+    pub policy: Arc<Policy>,
+    earlier: Vec<Arc<Policy>>,
+    control: Map,
+    /// As stored, so as text.
+    pub ledger: String,
+    turn: Turn,
+    pub fleet: Fleet,
+    /// What the leader has yet to hear.
+    inbox: VecDeque<Event>,
+    pub fate: Box<dyn FnMut(&Write) -> Fate>,
+    pub can_list: bool,
+    pub made: Vec<Made>,
+    /// Every write that was sent, as `SECONDS NODE CHANGES`.
+    pub sent: Vec<String>,
+}
+
+pub fn load(text: &str) -> Arc<Policy> {
+    Arc::new(Policy::load(text).unwrap_or_else(|error| panic!("{error}: {text}")))
+}
+
+pub fn read(node: &Value) -> Node {
+    Node::deserialize(node).unwrap()
+}
+
+impl World {
+    pub fn new(policy: &str) -> Self {
+        let (now, policy) = ("2030-01-01T00:00:00Z".parse().unwrap(), load(policy));
+        let mut world = Self {
+            start: now,
+            now,
+            nodes: BTreeMap::new(),
+            version: 0,
+            workloads: Workloads::default(),
+            unready: BTreeSet::new(),
+            fleet: Fleet::new(policy.clone(), Ledger::default(), &[], now),
+            policy,
+            earlier: Vec::new(),
+            control: Map::new(),
+            ledger: String::new(),
+            turn: Turn::default(),
+            inbox: VecDeque::new(),
+            fate: Box::new(|_| Fate::Answered),
+            can_list: true,
+            made: Vec::new(),
+            sent: Vec::new(),
+        };
+        world.restart();
+        world.settle();
+        world
+    }
+
+    /// A new leader, which knows only what is stored.
+    pub fn restart(&mut self) {
+        self.fleet = Fleet::new(
+            self.policy.clone(),
+            self.stored_ledger(),
+            &self.earlier,
+            self.now,
+        );
+        let nodes = self.nodes.values().map(|node| Event::Node(read(node)));
+        self.inbox = [
+            Event::Control(Control::read(&self.control)),
+            Event::ListBegan,
+        ]
+        .into();
+        self.inbox.extend(nodes.chain([Event::ListEnded]));
+        self.tell_readiness();
+    }
+
+    pub fn stored_ledger(&self) -> Ledger {
+        Ledger::read(&self.ledger).unwrap_or_default()
+    }
+
+    /// The stored holds, as `RULE REASON`.
+    pub fn holds(&self) -> Vec<String> {
+        let ledger = self.stored_ledger();
+        let holds = ledger
+            .holds()
+            .iter()
+            .map(|hold| format!("{} {}", hold.rule, hold.reason));
+        holds.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    pub fn store_policy(&mut self, text: &str) {
+        self.earlier.push(self.policy.clone());
+        self.policy = Arc::new(Policy::clone(&load(text)).with_pause(self.policy.is_paused()));
+        self.inbox.push_back(Event::Policy(self.policy.clone()));
+        self.tell_readiness();
+    }
+
+    pub fn set_paused(&mut self, paused: bool) {
+        self.policy = Arc::new(Policy::clone(&self.policy).with_pause(paused));
+        self.inbox.push_back(Event::Policy(self.policy.clone()));
+    }
+
+    /// Approves every stored hold of the rule.
+    pub fn approve(&mut self, rule: &str) {
+        let ledger = self.stored_ledger();
+        let chosen: Vec<_> = ledger
+            .holds()
+            .iter()
+            .filter(|hold| hold.rule == rule)
+            .collect();
+        control::approve(&mut self.control, &chosen, ledger.holds());
+        self.inbox
+            .push_back(Event::Control(Control::read(&self.control)));
+    }
+
+    /// Registers a node through admission. `marks` are labels, and taints if they have a `:`.
+    pub fn join(&mut self, name: &str, marks: &str) {
+        let node = self.admit(&Value::Null, self.new_node(name, marks));
+        self.store(node);
+        self.tell_readiness();
+    }
+
+    pub fn join_while_down(&mut self, name: &str, marks: &str) {
+        self.store(self.new_node(name, marks));
+    }
+
+    fn new_node(&self, name: &str, marks: &str) -> Value {
+        let metadata = json!({"name": name, "uid": format!("{name}-{}", self.version), "creationTimestamp": self.now});
+        edited(&json!({"metadata": metadata, "spec": {}}), marks)
+    }
+
+    /// `PREFIX0`, `PREFIX1` and so on.
+    pub fn join_many(&mut self, prefix: &str, count: usize, marks: &str) {
+        (0..count).for_each(|number| self.join(&format!("{prefix}{number}"), marks));
+    }
+
+    /// An admin's update, through admission. A mark with a leading `-` is removed.
+    pub fn update(&mut self, name: &str, marks: &str) {
+        let old = &self.nodes[name];
+        let node = self.admit(old, edited(old, marks));
+        self.store(node);
+    }
+
+    pub fn delete(&mut self, name: &str) {
+        let Node { name, uid, .. } = read(&self.nodes.remove(name).unwrap());
+        self.workloads.retain_pods(|pod| *pod.node != *name);
+        self.inbox.push_back(Event::NodeGone { name, uid });
+    }
+
+    pub fn set_agent_ready(&mut self, node: &str, ready: bool) {
+        match ready {
+            true => self.unready.remove(node),
+            false => self.unready.insert(node.to_owned()),
+        };
+        self.tell_readiness();
+    }
+
+    /// A pod of the Deployment `owner`.
+    pub fn run_pod(&mut self, owner: &str, node: &str, placement: Placement) {
+        let owner = Owner::new("Deployment", "shop", owner);
+        let name = format!("{}-{node}", owner.name);
+        self.workloads
+            .add_pod(Pod::new(owner, &name, node, placement));
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.nodes.keys().cloned().collect()
+    }
+
+    pub fn node(&self, name: &str) -> Node {
+        read(&self.nodes[name])
+    }
+
+    /// How many nodes have this taint, or this `key=value` label.
+    pub fn count(&self, mark: &str) -> usize {
+        self.nodes
+            .values()
+            .filter(|node| has(&read(node), mark))
+            .count()
+    }
+
+    /// Lets the leader do all that it can without time passing.
+    pub fn settle(&mut self) {
+        let mut steps = 0..100_000;
+        while self.step() {
+            assert!(steps.next().is_some(), "the engine does not come to rest");
+        }
+    }
+
+    pub fn pass(&mut self, seconds: u64) {
+        let end = self.now + Duration::from_secs(seconds);
+        self.settle();
+        while let Some(wake) = self.fleet.wake().filter(|wake| *wake <= end) {
+            assert!(
+                wake > self.now,
+                "the engine asks to be woken, and has nothing to do"
+            );
+            self.now = wake;
+            self.settle();
+        }
+        self.now = end;
+        self.settle();
+    }
+
+    /// Delivers all that has happened, or else carries out one action. Gives whether there was either.
+    pub fn step(&mut self) -> bool {
+        if !self.inbox.is_empty() {
+            for event in std::mem::take(&mut self.inbox) {
+                self.fleet.handle(event, self.now);
+            }
+            return true;
+        }
+        let Some(action) = self.fleet.next(self.now) else {
+            // The report that follows every change stores the ledger too.
+            if self.fleet.take_changed() {
+                self.ledger = self.fleet.ledger().write();
+            }
+            return false;
+        };
+        let answer = match action {
+            Action::Patch(write) => {
+                let outcome = self.patch(&write);
+                Event::Patched(write, outcome)
+            }
+            Action::Survey(_) if self.can_list => Event::Surveyed(Ok(self.workloads.clone())),
+            Action::Survey(_) => Event::Surveyed(Err("cannot list pods".into())),
+            Action::SwapTurn(swap) => {
+                if self.turn == swap.expected {
+                    self.turn = Turn::read(Some(&swap.next.write()));
+                }
+                Event::Turn(Ok(self.turn.clone()))
+            }
+            Action::Publish => {
+                self.ledger = self.fleet.ledger().write();
+                Event::Published(Ok(self.fleet.revision()))
+            }
+            Action::Tell(_) => return true,
+        };
+        self.inbox.push_back(answer);
+        true
+    }
+
+    fn patch(&mut self, write: &Write) -> Outcome {
+        let changes = write.plan.clone().without_bookkeeping().changes;
+        let lines: Vec<_> = changes.iter().map(Change::to_string).collect();
+        let seconds = self.now.duration_since(self.start).as_secs();
+        self.sent
+            .push(format!("{seconds} {} {}", write.node, lines.join(", ")));
+
+        let fate = (self.fate)(write);
+        let mut node = match (self.nodes.get(&write.node), fate) {
+            (_, Fate::RequestLost) => return Outcome::Unknown("no answer".into()),
+            (_, Fate::Refused) => return Outcome::Refused("not allowed".into()),
+            (None, _) => return Outcome::Gone,
+            (Some(node), _) => node.clone(),
+        };
+        let before = read(&node);
+        if before.resource_version != write.resource_version {
+            return Outcome::Stale(before);
+        }
+        json_patch::patch(&mut node, &write.plan.patch).unwrap();
+        let after = self.store(node);
+        self.made.push(Made {
+            at: self.now,
+            before,
+            after: after.clone(),
+            changes,
+        });
+        match fate {
+            Fate::AnswerLost => Outcome::Unknown("no answer".into()),
+            _ => Outcome::Stored(after),
+        }
+    }
+
+    fn store(&mut self, mut node: Value) -> Node {
+        self.version += 1;
+        node["metadata"]["resourceVersion"] = self.version.to_string().into();
+        let stored = read(&node);
+        self.nodes.insert(stored.name.clone(), node);
+        self.inbox.push_back(Event::Node(stored.clone()));
+        stored
+    }
+
+    fn admit(&self, old: &Value, mut new: Value) -> Value {
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "request": {
+            "uid": "u", "kind": {"kind": "Node"}, "userInfo": {"username": "admin"},
+            "operation": if old.is_null() { "CREATE" } else { "UPDATE" },
+            "object": new, "oldObject": old,
+        }});
+        let policy = self.stored_ledger().restrain(&self.policy);
+        let context = Context {
+            policy: Some(&policy),
+            server: None,
+            config_map: None,
+            now: self.now,
+        };
+        let decision = Review::parse(review.to_string().as_bytes())
+            .unwrap()
+            .mutate(&context);
+        json_patch::patch(&mut new, &decision.plan.patch).unwrap();
+        new
+    }
+
+    pub fn daemon_sets(&self) -> DaemonSets {
+        let mut known = DaemonSets::default();
+        for name in self.policy.daemon_sets() {
+            let ready = self
+                .nodes
+                .keys()
+                .filter(|node| name.name == "agent" && !self.unready.contains(*node));
+            known.learn(
+                name.clone(),
+                DaemonSetNews::ReadyOn(ready.cloned().collect()),
+            );
+        }
+        known
+    }
+
+    fn tell_readiness(&mut self) {
+        self.inbox.push_back(Event::DaemonSets(self.daemon_sets()));
+    }
+}
+
+pub fn has(node: &Node, mark: &str) -> bool {
+    match mark.parse::<Taint>() {
+        Ok(taint) => node.taints().contains(&taint),
+        Err(_) => mark
+            .split_once('=')
+            .is_some_and(|(key, value)| node.labels.get(key).is_some_and(|it| it == value)),
+    }
+}
+
+fn edited(node: &Value, marks: &str) -> Value {
+    let old = read(node);
+    let (mut labels, mut taints) = (old.labels.clone(), old.taints().to_vec());
+    for mark in marks.split_whitespace() {
+        let (stays, mark) = (!mark.starts_with('-'), mark.trim_start_matches('-'));
+        if let Ok(taint) = mark.parse::<Taint>() {
+            taints.retain(|other| !other.is(&taint));
+            taints.extend(stays.then_some(taint));
+        } else {
+            let (key, value) = mark.split_once('=').unwrap_or((mark, ""));
+            labels.remove(key);
+            labels.extend(stays.then(|| (key.to_owned(), value.to_owned())));
+        }
+    }
+    let mut plan = Plan::default();
+    plan.labels(&old.labels, &labels);
+    plan.taints(old.taints(), &taints);
+    let mut node = node.clone();
+    json_patch::patch(&mut node, &plan.patch).unwrap();
+    node
+}
