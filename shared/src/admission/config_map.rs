@@ -6,6 +6,10 @@ use crate::{
     policy::{self, CONFIG_MAP_KEY, PAUSED_ANNOTATION, Policy},
 };
 
+/// A small part of the webhook's deadline. Reviews of policies queue, and one that the API server
+/// gives up on is admitted unchecked.
+const MAX_COMPARISONS: usize = 2_000_000;
+
 pub fn validate(context: &Context, old: Option<&Object>, new: &Object, decision: &mut Decision) {
     let name = new.metadata.name();
     if context.config_map != Some((new.metadata.namespace.as_deref().unwrap_or_default(), &name)) {
@@ -29,9 +33,15 @@ pub fn validate(context: &Context, old: Option<&Object>, new: &Object, decision:
         Some(Err(error)) => decision
             .denials
             .push(format!("{CONFIG_MAP_KEY}: {}", error.one_line())),
-        Some(Ok(policy)) => policy
-            .warnings()
-            .into_iter()
-            .for_each(|warning| decision.warn(warning)),
+        Some(Ok(policy)) => {
+            let search = policy.lints_within(MAX_COMPARISONS);
+            if search.stopped_short {
+                decision.warn("the policy is valid, but too large to look for every warning here; run `nodestamp policy check`");
+            }
+            search
+                .found
+                .into_iter()
+                .for_each(|lint| decision.warn(lint));
+        }
     }
 }

@@ -43,8 +43,27 @@ impl From<Change> for Finding {
     }
 }
 
+/// What the caller is told of a write that goes ahead.
+pub(super) enum Remark {
+    /// A change of theirs was taken back, for this reason, which names the rule.
+    Undone(String),
+    Note(String),
+}
+
+/// A request that was denied, or in part undone.
+#[non_exhaustive]
+pub struct Overruled {
+    pub user: String,
+    /// The object's name. Empty where the API server has yet to generate it.
+    pub name: String,
+    /// Why a change was undone, with the rule, for each that was.
+    pub undone: Vec<String>,
+}
+
 pub struct Decision {
     uid: String,
+    undone: Vec<String>,
+    pub overruled: Option<Overruled>,
     pub plan: Plan,
     /// The request is allowed if there are none.
     pub denials: Vec<String>,
@@ -100,6 +119,8 @@ impl Decision {
     pub(super) fn allowing(uid: &str) -> Self {
         Self {
             uid: uid.to_owned(),
+            undone: Vec::new(),
+            overruled: None,
             plan: Plan::default(),
             denials: Vec::new(),
             warnings: Vec::new(),
@@ -110,6 +131,28 @@ impl Decision {
 
     pub(super) fn warn(&mut self, warning: impl std::fmt::Display) {
         self.warnings.push(format!("nodestamp: {warning}"));
+    }
+
+    pub(super) fn remark(&mut self, remark: Remark) {
+        match remark {
+            Remark::Undone(why) => {
+                self.warn(format_args!("change undone: {why}"));
+                self.undone.push(why);
+            }
+            Remark::Note(note) => self.warn(note),
+        }
+    }
+
+    /// Notes whose request this was, if it did not go through as it was sent.
+    pub(super) fn about(mut self, user: &str, name: &str) -> Self {
+        if !self.denials.is_empty() || !self.undone.is_empty() {
+            self.overruled = Some(Overruled {
+                user: user.to_owned(),
+                name: name.to_owned(),
+                undone: std::mem::take(&mut self.undone),
+            });
+        }
+        self
     }
 
     /// Denies, or for a rule in audit reports that it would have.

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 
 use self::review::Operation;
 pub use self::{
-    decision::{Decision, Finding},
+    decision::{Decision, Finding, Overruled},
     review::{Kind, MAX_REVIEW_BYTES, MAX_REVIEW_ITEMS, Malformed, Review},
 };
 use crate::{model::node::Node, policy::Policy};
@@ -70,7 +70,7 @@ impl Review<'_> {
             }
             _ => {}
         }
-        decision
+        decision.about(self.caller.name(), &self.name)
     }
 
     /// Allows or denies this request.
@@ -102,7 +102,7 @@ impl Review<'_> {
             }
             _ => {}
         }
-        decision
+        decision.about(self.caller.name(), &self.name)
     }
 
     fn undecided(&self) -> Decision {

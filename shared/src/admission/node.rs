@@ -4,6 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     Decision, Finding,
+    decision::Remark,
     node_update::{Outcome, Update, undone},
     review::Caller,
 };
@@ -44,7 +45,11 @@ pub fn create(policy: &Policy, node: &Node, caller: &Caller, decision: &mut Deci
             .and_then(|record| record.write());
         (
             draft.plan_with(record.as_deref()),
-            desired.skipped.iter().map(ToString::to_string).collect(),
+            desired
+                .skipped
+                .iter()
+                .map(|skipped| Remark::Note(skipped.to_string()))
+                .collect(),
         )
     });
 }
@@ -110,7 +115,7 @@ fn decide(
     let (real, warnings) = plan(Audit::Honoured);
     warnings
         .into_iter()
-        .for_each(|warning| decision.warn(warning));
+        .for_each(|remark| decision.remark(remark));
     if policy.audits_nodes() {
         let made: std::collections::HashSet<_> = real
             .changes

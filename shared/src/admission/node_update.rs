@@ -3,9 +3,10 @@
 
 use std::cell::LazyCell;
 
+use super::decision::Remark;
 use crate::{
     model::{
-        gate::Moment,
+        gate::{Moment, Stage},
         node::Node,
         plan::{Change, Plan},
         record::{self, Record, Unreadable},
@@ -21,7 +22,7 @@ use crate::{
 };
 
 /// A plan, and the warnings that go with it.
-pub(super) type Outcome = (Plan, Vec<String>);
+pub(super) type Outcome = (Plan, Vec<Remark>);
 
 pub(super) struct Update<'a> {
     pub policy: &'a Policy,
@@ -59,10 +60,10 @@ impl<'a> Update<'a> {
 
         let mut warnings = self.warnings(&desired, &is_caused);
         if restores_record && plan.changes.iter().any(Change::is_record) {
-            warnings.push(format!(
+            warnings.push(Remark::Note(format!(
                 "the annotation {} was put back; `nodestamp policy release` drops it",
                 record::ANNOTATION
-            ));
+            )));
         }
         (plan, warnings)
     }
@@ -157,11 +158,10 @@ impl<'a> Update<'a> {
     /// The chosen changes, with the record that goes with them. `text` is the record that they start from.
     fn patch(&self, desired: &Desired, protections: &[&NodeRule], text: Option<&str>) -> Plan {
         let draft = Draft::towards(desired);
-        // `policy release` under a pause: the gate that it lifts must not start a new record.
-        let is_release = self.drops_record() && !self.policy.is_enforcing();
+        // The gate that a release lifts must not start a new record.
         let mut next = draft
             .record(desired, Some(self.old))
-            .filter(|_| !is_release);
+            .filter(|_| !self.is_release());
         if let (Some(next), Some(record)) = (&mut next, desired.record) {
             next.enter_none_of(record, |slot| protects(protections, slot));
         }
@@ -175,7 +175,7 @@ impl<'a> Update<'a> {
         &self,
         desired: &Desired,
         is_caused: &impl Fn(&Slot, &Want) -> bool,
-    ) -> Vec<String> {
+    ) -> Vec<Remark> {
         let about = |(slot, want): (&Slot, &Want)| {
             if self.old.get(slot) != self.new.get(slot) {
                 return Some(undone(slot, want));
@@ -184,12 +184,43 @@ impl<'a> Update<'a> {
                 && self.policy.rollout_of(want.rule).guard() == Guard::Workloads
                 && is_caused(slot, want);
             let change = is_left.then(|| desired.step(slot, want))??.change;
-            Some(format!(
+            Some(Remark::Note(format!(
                 "rule {:?} now wants `{change}`; the reconciler makes that change unless it is held",
                 want.rule
-            ))
+            )))
         };
-        desired.due().filter_map(about).collect()
+        let passed = desired
+            .wants
+            .iter()
+            .filter(|(slot, want)| self.passes_by_hand(desired, slot, want));
+        let passed = passed.map(|(slot, want)| {
+            Remark::Note(format!(
+                "removing {slot} passes the gate of rule {:?} for good, whether or not the node is ready",
+                want.rule
+            ))
+        });
+        desired.due().filter_map(about).chain(passed).collect()
+    }
+
+    /// `policy sync` enters a gate that it lifts in the record, and `policy release` drops the record.
+    fn passes_by_hand(&self, desired: &Desired, slot: &Slot, want: &Want) -> bool {
+        matches!(
+            want.reason,
+            Reason::Gate {
+                stage: Stage::Passed,
+                ..
+            }
+        ) && self.old.get(slot).is_some()
+            && self.new.get(slot).is_none()
+            && !self.is_release()
+            && desired
+                .record
+                .is_none_or(|record| !record.passed.contains(slot))
+    }
+
+    /// `policy release`, under a pause.
+    fn is_release(&self) -> bool {
+        self.drops_record() && !self.policy.is_enforcing()
     }
 }
 
@@ -201,11 +232,16 @@ fn protects(rules: &[&NodeRule], slot: &Slot) -> bool {
 }
 
 /// kubectl says `untainted` all the same, so only this tells the user.
-pub(super) fn undone(slot: &Slot, want: &Want) -> String {
+pub(super) fn undone(slot: &Slot, want: &Want) -> Remark {
     let wants = match (&want.value, want.reason) {
+        (Some(_), Reason::Gate { .. }) => {
+            format!(
+                "keeps {slot} until the node is ready; to pass the gate, remove that taint alone"
+            )
+        }
         (Some(value), _) => format!("wants {}", slot.holding(value)),
         (None, Reason::Gate { .. }) => format!("has lifted {slot} for good"),
         (None, _) => format!("wants no {slot}"),
     };
-    format!("change undone: rule {:?} {wants}", want.rule)
+    Remark::Undone(format!("rule {:?} {wants}", want.rule))
 }

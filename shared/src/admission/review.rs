@@ -76,6 +76,7 @@ impl Caller<'_> {
 
 pub struct Review<'a> {
     pub(super) uid: Cow<'a, str>,
+    pub(super) name: Cow<'a, str>,
     pub kind: Kind,
     pub dry_run: bool,
     pub(super) operation: Operation,
@@ -101,6 +102,8 @@ struct Request<'a, O> {
     #[serde(borrow)]
     kind: GroupKind<'a>,
     operation: Operation,
+    #[serde(borrow)]
+    name: Option<Text<'a>>,
     namespace: Option<String>,
     #[serde(borrow)]
     sub_resource: Option<Text<'a>>,
@@ -170,6 +173,7 @@ impl<'a> Review<'a> {
         });
         Ok(Self {
             uid: request.uid,
+            name: request.name.map(|name| name.0).unwrap_or_default(),
             kind: if request.kind.group.is_empty() {
                 request.kind.kind
             } else {

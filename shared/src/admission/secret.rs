@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::{Decision, Finding, review::Caller};
+use super::{Decision, Finding, decision::Remark, review::Caller};
 use crate::{
     model::{object::Object, plan::Field},
     policy::{Audit, Policy},
@@ -33,10 +33,8 @@ pub fn mutate(policy: &Policy, old: Option<&Object>, new: &Object, decision: &mu
         });
         if before != asked {
             let rule = change.rule.as_deref().unwrap_or_default();
-            decision.warn(format_args!(
-                "change undone: rule {rule:?} decides {} {}",
-                change.field, change.key
-            ));
+            let why = format!("rule {rule:?} decides {} {}", change.field, change.key);
+            decision.remark(Remark::Undone(why));
         }
     }
     decision

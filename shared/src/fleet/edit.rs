@@ -246,7 +246,7 @@ impl Fleet {
 
     fn steps_under(&self, policy: &Policy, member: &Member, now: Timestamp) -> Vec<Step> {
         let record = Record::read(member.node.record.as_deref());
-        self.daemon_sets.with_facts(now, |facts| {
+        self.daemon_sets.with_facts(&member.node, now, |facts| {
             policy
                 .observe(&member.node, &record, facts)
                 .steps()

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     Map,
     model::{
-        gate::{GateFacts, Moment},
+        gate::{GateFacts, Moment, Stage},
         node::Node,
         object::Object,
         plan::Change,
@@ -19,7 +19,7 @@ use crate::{
         desired::{Desired, Reason},
         node_plan::{ClosedGate, Impact, NotOurs, Scope},
     },
-    policy::{Audit, Policy},
+    policy::{Audit, KARPENTER, LintId, Policy},
     secrets::rules::Violation,
     workloads::{autoscaler::Autoscaler, eviction::Eviction},
 };
@@ -133,6 +133,7 @@ impl<'a> Forecaster<'a> {
         }
         self.forecast.total_nodes += 1;
         self.forecast.disrupted += usize::from(planned.impact > Impact::Harmless);
+        let autoscaler = Autoscaler::of(&node.labels, annotations);
         let mut entry = NodeForecast {
             name: String::new(),
             impact: planned.impact,
@@ -143,10 +144,13 @@ impl<'a> Forecaster<'a> {
             problems: planned.unreadable.iter().map(ToString::to_string).collect(),
             not_ours: planned.not_ours,
             skipped: planned.skipped,
-            undeclared: Autoscaler::of(&node.labels, annotations)
+            undeclared: autoscaler
                 .map(|autoscaler| undeclared(&desired, autoscaler))
                 .unwrap_or_default(),
         };
+        if autoscaler == Some(Autoscaler::Karpenter) {
+            entry.problems.extend(barring_karpenter(&desired));
+        }
         if entry == NodeForecast::default() {
             return None;
         }
@@ -195,21 +199,53 @@ impl<'a> Forecaster<'a> {
     }
 }
 
-/// A taint that the node has and the record does not list came with the node, so from its template.
 fn undeclared(desired: &Desired, autoscaler: Autoscaler) -> Vec<Undeclared> {
     let found = desired.wants.iter().filter_map(|(slot, want)| {
         let value = match want.reason {
             Reason::Gate { gate, .. } => &gate.taint.value,
             _ => want.value.as_deref()?,
         };
-        let ours = desired.node.get(slot) != Some(value) || desired.recorded(slot).is_some();
-        (ours && autoscaler.must_know(&slot.key, slot.kind.effect()?)).then(|| Undeclared {
+        let has_it = desired.node.get(slot) == Some(value);
+        let may_have_brought_it = match want.reason {
+            // Neither of these leaves a trace of who added the taint.
+            Reason::Gate {
+                stage: Stage::Passed,
+                ..
+            } => true,
+            Reason::Present { adopt: true } => has_it,
+            _ => has_it && desired.recorded(slot).is_none(),
+        };
+        let rule = desired.policy.node_rule(want.rule)?;
+        let is_news = !may_have_brought_it
+            && !rule.acknowledged.contains(&LintId::Autoscaler)
+            && autoscaler.must_know(&slot.key, slot.kind.effect()?);
+        is_news.then(|| Undeclared {
             rule: want.rule.to_owned(),
             entry: slot.holding(value),
             autoscaler,
         })
     });
     found.collect()
+}
+
+/// Karpenter copies its pool's labels and taints to a node after the node has registered. Only the
+/// node tells which those may be.
+fn barring_karpenter(desired: &Desired) -> Vec<String> {
+    let barring = desired.matched.iter().filter_map(|rule| {
+        let protect = rule.protect.as_ref()?;
+        let mut slots = desired.node.entries().map(|(slot, _)| slot);
+        let slot =
+            slots.find(|slot| protect.keys.covers(slot) && desired.recorded(slot).is_none())?;
+        let id = LintId::PlatformWritten;
+        (!KARPENTER.is_allowed_by(protect) && !rule.acknowledged.contains(&id)).then(|| {
+            format!(
+                "rule {} protects {slot}; if that is its node pool's, allow {} [{id}]",
+                rule.name,
+                KARPENTER.whom_to_allow()
+            )
+        })
+    });
+    barring.collect()
 }
 
 impl Forecast {

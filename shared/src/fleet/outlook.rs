@@ -47,7 +47,7 @@ impl Fleet {
 
     pub(super) fn outlook(&self, member: &Member, now: Timestamp) -> Outlook {
         let record = Record::read(member.node.record.as_deref());
-        self.daemon_sets.with_facts(now, |facts| {
+        self.daemon_sets.with_facts(&member.node, now, |facts| {
             let desired = self.unheld(member, &record, facts, |_, _| false);
             let ahead = desired.steps_ahead();
             let mut pending: Vec<_> = ahead
@@ -59,6 +59,7 @@ impl Fleet {
                 pending.extend(whole.steps().map(|step| self.pending(member, step, true)));
             }
             let aging = young_until(&member.node).filter(|end| *end > now && !pending.is_empty());
+            let settling = self.daemon_sets.next_change(&member.node, now);
             Outlook {
                 due: Due::new(pending),
                 has_work,
@@ -66,7 +67,7 @@ impl Fleet {
                 audit: desired.audited(facts),
                 skipped: desired.skipped.clone(),
                 unreadable: record.as_ref().err().copied(),
-                look_again: aging,
+                look_again: aging.into_iter().chain(settling).min(),
             }
         })
     }
@@ -81,7 +82,7 @@ impl Fleet {
         let record = Record::read(member.node.record.as_deref());
         let known =
             |slot: &Slot, value: Option<&str>| member.due.find(slot, value).filter(|it| !it.held);
-        self.daemon_sets.with_facts(now, |facts| {
+        self.daemon_sets.with_facts(&member.node, now, |facts| {
             let waits =
                 |slot: &Slot, want: &Want| !known(slot, want.value.as_deref()).is_some_and(&allows);
             let desired = self.unheld(member, &record, facts, waits);

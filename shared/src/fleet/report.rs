@@ -151,7 +151,7 @@ impl Fleet {
             taint: gate.taint.to_string(),
             since: member.gated_since.unwrap_or_default(),
             waits_for: gate.waits_for.iter().map(ToString::to_string).collect(),
-            problems: self.daemon_sets.problems(&member.node, gate),
+            problems: self.daemon_sets.problems(&member.node, &[], gate),
         })
     }
 }

@@ -157,8 +157,20 @@ impl Gate {
         moment: Moment,
         enforced: bool,
     ) -> Stage {
-        if self.was_passed(node, record, moment) {
-            return Stage::Passed;
+        if !self.repeat {
+            if record.is_some_and(|record| record.passed.contains(&self.slot())) {
+                return Stage::Passed;
+            }
+            if enforced
+                && moment
+                    .old()
+                    .is_some_and(|old| self.is_swept_away(old, node))
+            {
+                return Stage::Closed;
+            }
+            if self.was_removed(node, record, moment) {
+                return Stage::Passed;
+            }
         }
         let tainted = node.get(&self.slot()).is_some();
         let facts = match moment {
@@ -182,16 +194,27 @@ impl Gate {
         }
     }
 
-    /// Whether the record says so, or someone has removed the taint by hand.
-    fn was_passed(&self, node: &Node, record: Option<&Record>, moment: Moment) -> bool {
+    /// Whether a write drops the taint along with other changes to the list. A tool that writes the
+    /// whole list, as `kubectl apply` and Terraform do, does not mean to pass the gate.
+    fn is_swept_away(&self, old: &Node, new: &Node) -> bool {
+        let slot = self.slot();
+        let changes_another = || {
+            let taints = old.taints().iter().chain(new.taints());
+            let mut slots = taints.map(|taint| Slot::taint(&taint.key, taint.effect));
+            slots.any(|other| other != slot && old.get(&other) != new.get(&other))
+        };
+        old.get(&slot).is_some() && new.get(&slot).is_none() && changes_another()
+    }
+
+    /// Whether someone has removed the taint by hand.
+    fn was_removed(&self, node: &Node, record: Option<&Record>, moment: Moment) -> bool {
         let slot = self.slot();
         let recorded_closed = record
             .and_then(|record| record.entries.get(&slot))
             .is_some_and(|entry| entry.gate);
         let was_closed =
             recorded_closed || moment.old().is_some_and(|old| old.get(&slot).is_some());
-        let removed_by_hand = was_closed && node.get(&slot).is_none();
-        !self.repeat && (removed_by_hand || record.is_some_and(|it| it.passed.contains(&slot)))
+        was_closed && node.get(&slot).is_none()
     }
 
     fn fitness(&self, node: &Node, facts: GateFacts) -> Fitness {

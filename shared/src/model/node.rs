@@ -20,6 +20,8 @@ pub(crate) struct Condition {
     pub kind: Box<str>,
     #[serde(default)]
     pub status: Box<str>,
+    #[serde(rename = "lastTransitionTime")]
+    pub since: Option<Timestamp>,
 }
 
 #[derive(Deserialize)]
@@ -61,6 +63,13 @@ impl Node {
     pub fn is_unready(&self) -> bool {
         let mut conditions = self.conditions.iter();
         conditions.any(|found| &*found.kind == "Ready" && &*found.status != "True")
+    }
+
+    /// Since when its kubelet has reported Ready, if it does.
+    pub(crate) fn ready_since(&self) -> Option<Timestamp> {
+        let mut conditions = self.conditions.iter();
+        let ready = conditions.find(|found| &*found.kind == "Ready" && &*found.status == "True")?;
+        ready.since.max(self.created)
     }
 
     pub fn has_record(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Wildcard patterns: `*` stands for any run of characters and `?` for one.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use wildmatch::WildMatch;
 
@@ -34,6 +34,13 @@ impl Glob {
         self.wild.is_none().then_some(&self.text)
     }
 
+    /// What every name that matches starts with, and what it ends with.
+    pub(crate) fn ends(&self) -> (&str, &str) {
+        let start = self.text.split(['*', '?']).next();
+        let end = self.text.rsplit(['*', '?']).next();
+        (start.unwrap_or_default(), end.unwrap_or_default())
+    }
+
     /// Whether one name could match both. Two with wildcards are judged by their starts and ends.
     pub(crate) fn could_meet(&self, other: &Self) -> bool {
         if let Some(name) = self.literal() {
@@ -42,13 +49,7 @@ impl Glob {
         if let Some(name) = other.literal() {
             return self.matches(name);
         }
-        let [(a_start, a_end), (b_start, b_end)] = [self, other].map(|glob| {
-            let mut parts = glob.text.split(['*', '?']);
-            (
-                parts.next().unwrap_or_default(),
-                parts.next_back().unwrap_or_default(),
-            )
-        });
+        let [(a_start, a_end), (b_start, b_end)] = [self, other].map(Self::ends);
         (a_start.starts_with(b_start) || b_start.starts_with(a_start))
             && (a_end.ends_with(b_end) || b_end.ends_with(a_end))
     }
@@ -86,11 +87,26 @@ fn has_wildcard(text: &str) -> bool {
 pub struct KeyPattern {
     glob: Glob,
     reaches_system_keys: bool,
+    /// The system keys that a policy adds.
+    spared: Option<Arc<[KeyPattern]>>,
 }
 
 impl KeyPattern {
     pub fn matches(&self, key: &str) -> bool {
-        self.glob.matches(key) && (self.reaches_system_keys || !key::is_system(key))
+        // Naming a domain in full reaches into it, but not a key that is singled out within it.
+        let spares = |system: &Self| {
+            system.fits(key) && !(self.reaches_system_keys && system.as_str().ends_with("/*"))
+        };
+        self.glob.matches(key)
+            && (self.reaches_system_keys || !key::is_system(key))
+            && !self.spared.iter().any(|spared| spared.iter().any(spares))
+    }
+
+    /// Treats these as system keys too.
+    pub(crate) fn spare(&mut self, system_keys: &Arc<[Self]>) {
+        if self.literal().is_none() && !system_keys.is_empty() {
+            self.spared = Some(system_keys.clone());
+        }
     }
 
     /// Whether the key has the pattern's form, whoever it belongs to.
@@ -125,6 +141,7 @@ impl FromStr for KeyPattern {
         Ok(Self {
             glob: text.parse()?,
             reaches_system_keys: !wild || whole_domain,
+            spared: None,
         })
     }
 }

@@ -1,19 +1,18 @@
 //! Why a node has, or lacks, each taint and label.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::Serialize;
 
 use crate::{
     model::{
         gate::{GateFacts, Moment},
-        key,
         node::Node,
         record::Record,
         slot::Slot,
     },
     nodes::desired::{Desired, Reason, Skipped, Want},
-    policy::{Audit, Match, NodeRule, Policy},
+    policy::{Audit, Match, Mode, NodeRule, Policy},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -127,7 +126,7 @@ impl Policy {
             .iter()
             .chain(&real.wants)
             .filter(|(slot, _)| node.get(slot).is_none());
-        let missing: std::collections::BTreeMap<_, _> = missing
+        let missing: BTreeMap<_, _> = missing
             .filter_map(|(slot, want)| Some((slot.borrowed(), want.value.as_deref()?)))
             .collect();
         let entries = node.entries().chain(missing).map(|(slot, value)| {
@@ -136,20 +135,11 @@ impl Policy {
                 .get(&slot)
                 .filter(|want| want.value.is_some() || node.get(&slot).is_some());
             let want = acting.or(enforced.wants.get(&slot));
-            let protecting = self
-                .index
-                .protecting
-                .iter()
-                .map(|at| &self.nodes[*at])
-                .filter(|rule| {
-                    rule.matches.holds_for(&node.name, &node.labels)
-                        && rule.protect.iter().any(|p| p.keys.covers(&slot))
-                });
             Explained {
                 entry: slot.holding(value),
                 origin: origin(&real, &slot, want, facts),
                 audit: acting.is_none() && want.is_some(),
-                protected_by: protecting.map(|rule| rule.name.clone()).collect(),
+                protected_by: self.protectors(node, &slot, Mode::Enforce),
             }
         });
         let unmatched = self.nodes.iter().filter_map(|rule| {
@@ -166,11 +156,33 @@ impl Policy {
             record_problem: read.as_ref().err().map(ToString::to_string),
         }
     }
+
+    /// The node's entries that these rules would protect, were they not in audit or paused.
+    pub fn audited_protections(&self, node: &Node) -> BTreeMap<String, Vec<String>> {
+        let entries = node.entries().map(|(slot, value)| {
+            (
+                slot.holding(value),
+                self.protectors(node, &slot, Mode::Audit),
+            )
+        });
+        entries.filter(|(_, rules)| !rules.is_empty()).collect()
+    }
+
+    /// The rules that protect the slot, and that are now in this mode.
+    fn protectors(&self, node: &Node, slot: &Slot, mode: Mode) -> Vec<String> {
+        let rules = self.index.protecting.iter().map(|at| &self.nodes[*at]);
+        let protecting = rules.filter(|rule| {
+            self.enforces(rule.mode, Audit::Honoured) == (mode == Mode::Enforce)
+                && rule.matches.holds_for(&node.name, &node.labels)
+                && rule.protect.iter().any(|protect| protect.keys.covers(slot))
+        });
+        protecting.map(|rule| rule.name.clone()).collect()
+    }
 }
 
 fn origin(desired: &Desired, slot: &Slot, want: Option<&Want>, facts: GateFacts) -> Origin {
     let Some(want) = want else {
-        return if key::is_system(&slot.key) {
+        return if desired.policy.is_system_key(&slot.key) {
             Origin::System
         } else {
             Origin::SomeoneElse

@@ -1,6 +1,5 @@
 //! The policy: its rules, checked once when it is loaded.
 
-mod contradiction;
 mod file;
 mod index;
 mod lint;
@@ -14,23 +13,28 @@ mod standing;
 mod syntax;
 mod uses;
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 pub(crate) use self::rule::{Allow, Edits, Match, Present, Protect, SecretRule, Severity};
+pub(crate) use self::{
+    lint::KARPENTER,
+    normal::short_hash,
+    standing::{Earlier, Standing},
+};
 pub use self::{
-    lint::{Warning, WarningId},
+    lint::{Lint, LintId, Warning, WarningId},
     load::MAX_POLICY_BYTES,
     rollout::{Guard, HOLD_ID_DIGITS, HoldReason, Rollout},
     rule::{Mode, NodeRule},
     schema::schema,
 };
-pub(crate) use self::{
-    normal::short_hash,
-    standing::{Earlier, Standing},
-};
 use crate::{
     input::invalid::{Invalid, Place},
-    model::gate::{DaemonSetName, Gate, Until},
+    model::{
+        gate::{DaemonSetName, Gate, Until},
+        key,
+        pattern::KeyPattern,
+    },
 };
 
 /// The policy's key in its ConfigMap.
@@ -58,6 +62,8 @@ pub struct Policy {
     paused: bool,
     rollout: Rollout,
     pub(crate) standing: Standing,
+    /// The keys that `systemKeys` adds to the built-in ones.
+    system_keys: Arc<[KeyPattern]>,
     pub(crate) nodes: Vec<NodeRule>,
     pub(crate) secrets: Vec<SecretRule>,
     /// Where each rule starts: the node rules, then the Secret rules.
@@ -161,6 +167,10 @@ impl Policy {
         ))
         .hint("give the server --kubeconfig, or remove the gate")
         .at(self.places[at]))
+    }
+
+    pub(crate) fn is_system_key(&self, key: &str) -> bool {
+        key::is_system(key) || self.system_keys.iter().any(|pattern| pattern.fits(key))
     }
 
     pub(crate) fn enforces(&self, mode: Mode, audit: Audit) -> bool {

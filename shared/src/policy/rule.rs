@@ -1,8 +1,10 @@
 //! The rules of a loaded policy.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 
-use super::{Rollout, WarningId};
+use super::{LintId, Rollout};
 use crate::{
     Map,
     model::{
@@ -165,10 +167,22 @@ pub struct NodeRule {
     pub(crate) absent: Keys,
     pub(crate) adopt: bool,
     pub(crate) protect: Option<Protect>,
-    pub(crate) acknowledged: Vec<WarningId>,
+    pub(crate) acknowledged: Vec<LintId>,
 }
 
 impl NodeRule {
+    /// The rule in a policy that has these `systemKeys`.
+    pub(super) fn sparing(mut self, system_keys: &Arc<[KeyPattern]>) -> Self {
+        let protected = self.protect.iter_mut().map(|protect| &mut protect.keys);
+        for keys in protected.chain([&mut self.absent]) {
+            let taints = keys.taints.iter_mut().map(|pattern| &mut pattern.key);
+            for pattern in keys.labels.iter_mut().chain(taints) {
+                pattern.spare(system_keys);
+            }
+        }
+        self
+    }
+
     /// The labels that it matches on or fills in.
     pub(crate) fn reads(&self) -> impl Iterator<Item = &str> {
         let filled = self
@@ -237,5 +251,20 @@ pub(crate) struct SecretRule {
     pub protect_data: bool,
     pub protect_delete: bool,
     pub allow: Allow,
-    pub acknowledged: Vec<WarningId>,
+    pub acknowledged: Vec<LintId>,
+}
+
+impl SecretRule {
+    /// The rule in a policy that has these `systemKeys`.
+    pub(super) fn sparing(mut self, system_keys: &Arc<[KeyPattern]>) -> Self {
+        for pattern in self
+            .labels
+            .absent
+            .iter_mut()
+            .chain(&mut self.annotations.absent)
+        {
+            pattern.spare(system_keys);
+        }
+        self
+    }
 }

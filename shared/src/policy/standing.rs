@@ -55,7 +55,7 @@ impl Policy {
             let old = earlier.rule.as_ref().and_then(NodeRule::from_normalised);
             let old = old.map(|old| NodeRule {
                 rollout: self.rollout_of(name).clone(),
-                ..old
+                ..old.sparing(&self.system_keys)
             });
             match (rules.iter().position(|rule| rule.name == *name), old) {
                 (Some(at), Some(old)) => rules[at] = old,

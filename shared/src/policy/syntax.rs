@@ -9,7 +9,7 @@ use serde::{
     de::{MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-use super::{Guard, HoldReason, Mode, Severity, WarningId};
+use super::{Guard, HoldReason, LintId, Mode, Severity};
 use crate::{
     input::{
         invalid::{Invalid, Place},
@@ -28,6 +28,9 @@ pub struct Policy {
     /// The mode of every rule that does not set its own.
     pub mode: Option<Mode>,
     pub rollout: Option<Rollout>,
+    /// Further keys or patterns that wildcards spare, as they do Kubernetes' own.
+    #[serde(rename = "systemKeys")]
+    pub system_keys: Option<Vec<At<String>>>,
     /// Rules for nodes. They run top to bottom, and the later one wins.
     pub nodes: Option<Vec<NodeRule>>,
     /// Rules for Secrets. They run top to bottom, and the later one wins.
@@ -70,8 +73,8 @@ pub struct NodeRule {
     /// Settings for this rule, in place of the policy's.
     pub rollout: Option<Rollout>,
     pub protect: Option<At<NodeProtect>>,
-    /// Warnings of `policy check` to silence for this rule.
-    pub acknowledge: Option<Vec<WarningId>>,
+    /// Warnings to silence for this rule.
+    pub acknowledge: Option<Vec<LintId>>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -182,8 +185,8 @@ pub struct SecretRule {
     /// A TLS Secret whose key is not its certificate's, or whose certificate has expired.
     pub invalid_tls: Option<Severity>,
     pub protect: Option<At<SecretProtect>>,
-    /// Warnings of `policy check` to silence for this rule.
-    pub acknowledge: Option<Vec<WarningId>>,
+    /// Warnings to silence for this rule.
+    pub acknowledge: Option<Vec<LintId>>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -1,11 +1,18 @@
 //! What a gate needs to know of a DaemonSet and its pods.
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
 pub use super::placement::Placement;
 use super::terms::LabelSelector;
-use crate::model::{gate::DaemonSetName, node::Node, selector::Selector, taint::Taint};
+use crate::model::{
+    gate::{DaemonSetName, JOIN_GUARD},
+    key,
+    node::Node,
+    selector::Selector,
+    taint::{Effect, Taint},
+};
 
 /// Why the DaemonSet can never open this gate on this node. `placement` is `None` if it does not exist.
 pub fn gate_problem(
@@ -14,17 +21,37 @@ pub fn gate_problem(
     node: &Node,
     gate: &Taint,
 ) -> Option<String> {
+    let taints = [gate].into_iter().chain(node.taints());
+    obstacle(name, placement, node, taints)
+}
+
+/// Why the DaemonSet gets no pod on the node while it has these taints.
+pub(crate) fn obstacle<'t>(
+    name: &DaemonSetName,
+    placement: Option<&Placement>,
+    node: &Node,
+    mut taints: impl Iterator<Item = &'t Taint>,
+) -> Option<String> {
     let problem = match placement {
         None => "does not exist".to_owned(),
         Some(placement) if !placement.selects(&node.name, &node.labels) => {
             "is not meant for this node".to_owned()
         }
-        Some(placement) if !placement.tolerates(gate) => {
-            format!("does not tolerate {gate}")
+        Some(placement) => {
+            let taint =
+                taints.find(|taint| keeps_agents_off(taint) && !placement.tolerates(taint))?;
+            format!("does not tolerate {taint}")
         }
-        Some(_) => return None,
     };
     Some(format!("the DaemonSet {name} {problem}"))
+}
+
+/// A soft taint keeps no pod off, and those with which a node starts up go by themselves.
+fn keeps_agents_off(taint: &Taint) -> bool {
+    let goes_by_itself = key::is_lifecycle_taint(&taint.key)
+        || taint.key == JOIN_GUARD
+        || (key::is_system(&taint.key) && taint.key.ends_with("/agent-not-ready"));
+    taint.effect != Effect::PreferNoSchedule && !goes_by_itself
 }
 
 /// The DaemonSet that controls a pod, if one does.
@@ -55,6 +82,7 @@ pub struct Pod {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct PodMetadata {
+    creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<String>,
     owner_references: Vec<Owner>,
 }
@@ -87,16 +115,21 @@ impl Pod {
 
     /// Whether the DaemonSet of this name controls it, and it is Ready and not on its way out.
     pub fn is_ready_pod_of(&self, daemon_set: &str) -> bool {
+        self.ready_since(daemon_set).is_some()
+    }
+
+    /// Since when it has been such a pod.
+    pub fn ready_since(&self, daemon_set: &str) -> Option<Timestamp> {
         let controls = |owner: &Owner| {
             owner.controller && owner.kind == "DaemonSet" && owner.name == daemon_set
         };
-        self.metadata.owner_references.iter().any(controls)
-            && self.metadata.deletion_timestamp.is_none()
-            && self
-                .status
-                .conditions
-                .iter()
-                .any(|found| &*found.kind == "Ready" && &*found.status == "True")
+        let mut conditions = self.status.conditions.iter();
+        let ready = conditions.find(|found| &*found.kind == "Ready" && &*found.status == "True")?;
+        let counts = self.metadata.owner_references.iter().any(controls)
+            && self.metadata.deletion_timestamp.is_none();
+        // The kubelet's clock may be behind, and the pod's creation is by the API server's.
+        let since = ready.since.max(self.metadata.creation_timestamp);
+        counts.then(|| since.unwrap_or(Timestamp::MAX))
     }
 }
 

@@ -214,7 +214,7 @@ impl History {
 
     fn due(&self, node: &Node) -> Vec<Change> {
         let World { policy, now, .. } = &self.world;
-        self.world.daemon_sets().with_facts(*now, |facts| {
+        self.world.daemon_sets().with_facts(node, *now, |facts| {
             policy.plan_node(node, facts, Scope::All).plan.changes
         })
     }

@@ -359,7 +359,7 @@ impl World {
                 .filter(|node| name.name == "agent" && !self.unready.contains(*node));
             known.learn(
                 name.clone(),
-                DaemonSetNews::ReadyOn(ready.cloned().collect()),
+                DaemonSetNews::ReadyOn(ready.map(|node| (node.clone(), Timestamp::MAX)).collect()),
             );
         }
         known

@@ -14,6 +14,7 @@ nodes:
   - name: trial
     mode: audit
     labels: {present: {trial: 'on'}}
+    protect: {labels: [tier]}
   - name: wait
     gate: {taint: 'readiness.k8s.io/agent:NoSchedule', until: [{daemonSet: default/agent}]}
   - name: fixed
@@ -36,7 +37,7 @@ fn every_entry_has_its_reason_and_every_other_rule_its_mismatch() {
         "taint readiness.k8s.io/agent:NoSchedule gate wait, waiting for daemonSet default/agent",
         "label kubernetes.io/os=linux the system's",
         "label pool=gpu someone else's; protected by rule fixed",
-        "label tier=gold rule gpu; not recorded, so it stays if the rule goes",
+        "label tier=gold rule gpu; not recorded, so it stays if the rule goes; changes are only audited by rule trial",
         "label trial=on missing; rule trial wants it (audit)",
         "rule web does not match: it needs pool=web, and the value is \"gpu\"",
         "the gate wait cannot lift: the DaemonSet default/agent does not exist",

@@ -1,6 +1,6 @@
 //! Gates on conditions and on DaemonSet pods. The startup-gate example has the real scheduler.
 
-use nodestamp_tests::{Api, Installation, Kubelet, eventually_eq, fixtures, paths};
+use nodestamp_tests::{Api, Installation, Kubelet, eventually, eventually_eq, fixtures, paths};
 use serde_json::{Value, json};
 
 use crate::{support::*, tap::*};
@@ -37,10 +37,30 @@ fn a_gate_lifts_when_its_condition_holds_or_by_hand_and_never_returns() {
     kubelet.set_condition("DriverReady", "True").succeeds();
     eventually_eq(|| site.admin().taints("n1"), NOTHING);
     kubelet.set_condition("DriverReady", "False").succeeds();
-    let removed = retaint(site.admin(), "by-hand", &[]);
-    assert_eq!(removed.warnings, NOTHING);
+    let whole_list = json!({"spec": {"taints": [fixtures::taint("other:NoSchedule")]}});
+    let applied = site
+        .admin()
+        .merge_patch(&paths::node("waiting"), &whole_list);
+    assert_has(&applied.warnings.concat(), "remove that taint alone");
     assert_eq!(
-        record(&removed.succeeds()),
+        fixtures::taints(&applied.succeeds()),
+        ["other:NoSchedule", GATE]
+    );
+    let undone = |line: &str| {
+        ["undone", "waiting", "admin", "wait\\\" keeps taint"]
+            .iter()
+            .all(|part| line.contains(part))
+    };
+    eventually("the log has the node, the user and the rule", || {
+        site.replica(0).log().lines().any(undone)
+    });
+
+    let removed = site.admin().nodestamp(&["taint", "by-hand", "gate-"]);
+    removed
+        .succeeds()
+        .stderr_has(r#"passes the gate of rule "wait" for good"#);
+    assert_eq!(
+        record(&site.admin().node("by-hand")),
         json!({"version": 1, "passed": [GATE]})
     );
 
@@ -207,4 +227,35 @@ fn a_daemon_set_that_can_never_open_the_gate_is_reported() {
     admin.delete(&path).succeeds();
     reports(Some("does not exist"));
     assert_eq!(admin.taints("n1"), [GATE]);
+}
+
+#[test]
+fn a_node_that_registers_again_is_not_let_through_by_its_old_pod() {
+    let site = Installation::with_policy(&gate("{daemonSet: default/agent}", false));
+    let admin = site.admin();
+    let agent = fixtures::daemon_set("agent", &[]);
+    let agent = admin
+        .create(&paths::daemonsets("default"), &agent)
+        .succeeds();
+    add_nodes(&site, &["n1"], &[]);
+    run_pod(admin, "default", "n1", Some(&agent));
+    eventually_eq(|| admin.taints("n1"), NOTHING);
+
+    let then = fixtures::now();
+    eventually("stored times, which have whole seconds, move on", || {
+        fixtures::now() > then
+    });
+    admin.delete(&paths::node("n1")).succeeds();
+    add_nodes(&site, &["n1"], &[]);
+    assert_eq!(settle(&site).gated, 1);
+    assert_eq!(admin.taints("n1"), [GATE]);
+    admin
+        .nodestamp(&["policy", "explain", "n1"])
+        .succeeds()
+        .stdout_has("waiting for daemonSet default/agent");
+
+    let restarted = json!({"status": {"conditions": [fixtures::condition("Ready", "True")]}});
+    let status = format!("{}/status", paths::pod("default", "n1"));
+    admin.strategic_patch(&status, &restarted).succeeds();
+    eventually_eq(|| admin.taints("n1"), NOTHING);
 }

@@ -68,6 +68,14 @@ fn a_protected_secret_survives_a_deletion_single_or_by_collection() {
             r#"rule "vault": the Secret "db" is protected, and only group platform may delete it"#,
         );
     }
+    let denied = |line: &str| {
+        ["denied", "user", "editor", "vault"]
+            .iter()
+            .all(|part| line.contains(part))
+    };
+    eventually("the log has the user and the rule", || {
+        site.replica(0).log().lines().any(denied)
+    });
     user.get(&path).succeeds();
     // The API server deletes a collection one by one, and does not take that back.
     user.get(&unprotected).refused(404);

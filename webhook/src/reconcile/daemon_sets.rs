@@ -1,8 +1,9 @@
 //! Follows the DaemonSets that gates wait for, and only their pods.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use futures::{StreamExt, stream::BoxStream};
+use jiff::Timestamp;
 use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Pod};
 use kube::{
     Api, Client, ResourceExt,
@@ -101,7 +102,7 @@ async fn follow(
                         let config = watcher::Config::default().labels(&selector.to_string());
                         pods = cluster::watch(Api::namespaced(client.clone(), &name.namespace), config).boxed();
                     }
-                    None => news.send(DaemonSetNews::ReadyOn(HashSet::new())).await.ok()?,
+                    None => news.send(DaemonSetNews::ReadyOn(HashMap::new())).await.ok()?,
                 }
             }
             event = pods.next() => {
@@ -113,9 +114,9 @@ async fn follow(
     }
 }
 
-/// The names of the Ready pods, by node. During a surge a node has two.
+/// The Ready pods by node, each with its name and since when. During a surge a node has two.
 #[derive(Default)]
-struct ReadyPods(HashMap<String, Vec<String>>);
+struct ReadyPods(HashMap<String, Vec<(String, Timestamp)>>);
 
 impl ReadyPods {
     fn apply(&mut self, daemon_set: &str, event: Event<WatchedPod>) -> Option<DaemonSetNews> {
@@ -125,7 +126,11 @@ impl ReadyPods {
                 return None;
             }
             Event::InitDone => {
-                return Some(DaemonSetNews::ReadyOn(self.0.keys().cloned().collect()));
+                let nodes = self
+                    .0
+                    .iter()
+                    .filter_map(|(node, pods)| Some((node.clone(), latest(pods)?)));
+                return Some(DaemonSetNews::ReadyOn(nodes.collect()));
             }
             Event::InitApply(pod) => (pod, true, true),
             Event::Apply(pod) => (pod, true, false),
@@ -133,14 +138,19 @@ impl ReadyPods {
         };
         let (name, node) = (pod.name_any(), pod.value.node());
         let mut pods = self.0.remove(node).unwrap_or_default();
-        let was_ready = !pods.is_empty();
-        pods.retain(|other| *other != name);
-        pods.extend((exists && pod.value.is_ready_pod_of(daemon_set)).then_some(name));
-        let ready = !pods.is_empty();
-        self.0.extend(ready.then(|| (node.to_owned(), pods)));
-        (ready != was_ready && !listing).then(|| DaemonSetNews::Node {
+        let before = latest(&pods);
+        pods.retain(|(other, _)| *other != name);
+        let since = pod.value.ready_since(daemon_set).filter(|_| exists);
+        pods.extend(since.map(|since| (name, since)));
+        let ready_since = latest(&pods);
+        self.0.extend(ready_since.map(|_| (node.to_owned(), pods)));
+        (ready_since != before && !listing).then(|| DaemonSetNews::Node {
             name: node.to_owned(),
-            ready,
+            ready_since,
         })
     }
+}
+
+fn latest(pods: &[(String, Timestamp)]) -> Option<Timestamp> {
+    pods.iter().map(|(_, since)| *since).max()
 }

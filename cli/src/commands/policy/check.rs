@@ -40,7 +40,7 @@ pub fn run(args: &CheckArgs) -> Result<Exit> {
     let path = args.file.as_ref().or(args.filename.as_ref());
     let path = path.expect("clap requires one of the two");
     let policy = super::read_policy(path)?;
-    let warnings = policy.warnings();
+    let warnings = policy.lints();
     let (nodes, secrets) = (
         policy.node_rules().len(),
         policy.secret_rule_names().count(),

@@ -1,9 +1,9 @@
 //! Where the DaemonSets that gates wait for are ready.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use nodestamp_shared::fleet::{DaemonSetNews, DaemonSets};
-use nodestamp_shared::model::{gate::DaemonSetName, node::Node};
+use nodestamp_shared::model::{gate::DaemonSetName, node::Node, plan::Change};
 use nodestamp_shared::nodes::node_plan::ClosedGate;
 use nodestamp_shared::policy::Policy;
 use nodestamp_shared::workloads::daemon_set::{self, Placement, Pod};
@@ -50,7 +50,7 @@ async fn read_one(
         known.learn(name.clone(), DaemonSetNews::Placement(placement));
     }
 
-    let mut ready_on = HashSet::new();
+    let mut ready_on = HashMap::new();
     if spec.is_some() || !source.knows("DaemonSet") {
         let selector = spec.and_then(|spec| daemon_set::pod_selector(&spec["selector"]));
         let labels = selector.map(|selector| selector.to_string());
@@ -60,8 +60,11 @@ async fn read_one(
         };
         let visit = |object: Value| {
             let pod = Pod::deserialize(&object).unwrap_or_default();
-            if namespace_of(&object) == name.namespace && pod.is_ready_pod_of(&name.name) {
-                ready_on.insert(pod.node().to_owned());
+            if namespace_of(&object) == name.namespace
+                && let Some(since) = pod.ready_since(&name.name)
+            {
+                let latest = ready_on.entry(pod.node().to_owned()).or_insert(since);
+                *latest = since.max(*latest);
             }
         };
         source.for_each("Pod", filter, visit).await?;
@@ -73,9 +76,14 @@ async fn read_one(
 }
 
 /// Why these gates cannot lift by themselves.
-pub fn problems(known: &DaemonSets, node: &Node, gates: &[ClosedGate]) -> Vec<String> {
+pub fn problems(
+    known: &DaemonSets,
+    node: &Node,
+    changes: &[Change],
+    gates: &[ClosedGate],
+) -> Vec<String> {
     let of_gate = |gate: &ClosedGate| -> Vec<String> {
-        let problems = known.problems(node, gate).into_iter();
+        let problems = known.problems(node, changes, gate).into_iter();
         problems
             .map(|problem| format!("the gate {} cannot lift: {problem}", gate.rule))
             .collect()

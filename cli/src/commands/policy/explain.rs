@@ -1,5 +1,6 @@
 //! `nodestamp policy explain`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -56,6 +57,9 @@ struct Document {
     paused: bool,
     #[serde(flatten)]
     explanation: Explanation,
+    /// By entry, the rules whose protection of it only reports.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    audited_by: BTreeMap<String, Vec<String>>,
     gate_problems: Vec<String>,
     /// Those that keep a change from this node.
     holds: Vec<HeldRule>,
@@ -83,7 +87,7 @@ pub async fn run(args: &ExplainArgs, connection: &ConnectionArgs) -> Result<Exit
     let object = cluster.get(&target).await?;
     let node = source::node(&object.with_context(|| format!("{target}: not found"))?)?;
     let known = daemon_sets::read(Source::Cluster(&cluster), &policy).await;
-    let document = known.with_facts(Timestamp::now(), |facts| {
+    let document = known.with_facts(&node, Timestamp::now(), |facts| {
         let planned = policy.plan_node(&node, facts, Scope::All);
         let holds_back = |hold: &&Hold| {
             let mut changes = planned.plan.changes.iter();
@@ -94,7 +98,13 @@ pub async fn run(args: &ExplainArgs, connection: &ConnectionArgs) -> Result<Exit
             node: node.name.clone(),
             paused: policy.is_paused(),
             explanation: policy.explain(&node, facts),
-            gate_problems: daemon_sets::problems(&known, &node, &planned.gates),
+            audited_by: policy.audited_protections(&node),
+            gate_problems: daemon_sets::problems(
+                &known,
+                &node,
+                &planned.plan.changes,
+                &planned.gates,
+            ),
             holds: holds
                 .map(
                     |Hold {
@@ -132,7 +142,7 @@ fn print(document: &Document) {
             entry.origin,
             Origin::Rule { .. } | Origin::System | Origin::SomeoneElse
         );
-        let line = format!("  {:width$}  {}", entry.entry, reason(entry));
+        let line = format!("  {:width$}  {}", entry.entry, reason(entry, document));
         terminal::line(if settled { PLAIN } else { YELLOW }, line);
     }
     for rule in &explanation.matched {
@@ -158,13 +168,16 @@ fn print(document: &Document) {
     notes.for_each(|note| terminal::line(YELLOW, note));
 }
 
-fn reason(entry: &Explained) -> String {
+fn reason(entry: &Explained, document: &Document) -> String {
     let mut reason = entry.origin.to_string();
     if entry.audit {
         reason += " (audit)";
     }
     if !entry.protected_by.is_empty() {
         reason += &format!("; protected by rule {}", entry.protected_by.join(", "));
+    }
+    if let Some(rules) = document.audited_by.get(&entry.entry) {
+        reason += &format!("; changes are only audited by rule {}", rules.join(", "));
     }
     reason
 }

@@ -265,7 +265,7 @@ impl<'a> Outline<'a> {
                     Autoscaler::ClusterAutoscaler => "cluster-autoscaler",
                 };
                 format!(
-                    "declare {} (rule {}) to {whom} too, or it may launch node after node",
+                    "declare {} (rule {}) to {whom} too, or it may launch node after node [autoscaler]",
                     taint.entry, taint.rule
                 )
             });

@@ -204,11 +204,14 @@ impl Survey {
         let daemon_sets = daemon_sets::read(source, policy).await;
         for object in &nodes {
             let (node, annotations) = (source::node(object)?, untyped::annotations_of(object));
-            daemon_sets.with_facts(Timestamp::now(), |facts| {
+            daemon_sets.with_facts(&node, Timestamp::now(), |facts| {
                 if let Some(entry) = forecaster.node(&node, &annotations, facts) {
-                    entry
-                        .problems
-                        .extend(daemon_sets::problems(&daemon_sets, &node, &entry.gates));
+                    entry.problems.extend(daemon_sets::problems(
+                        &daemon_sets,
+                        &node,
+                        &entry.changes,
+                        &entry.gates,
+                    ));
                 }
             });
         }

@@ -259,9 +259,11 @@ struct NodePlanner<'a> {
 impl Planner for NodePlanner<'_> {
     fn plan(&self, object: &Value) -> Result<Step, Invalid> {
         let node = source::node(object)?;
-        let planned = self.daemon_sets.with_facts(Timestamp::now(), |facts| {
-            self.policy.plan_node(&node, facts, Scope::All)
-        });
+        let planned = self
+            .daemon_sets
+            .with_facts(&node, Timestamp::now(), |facts| {
+                self.policy.plan_node(&node, facts, Scope::All)
+            });
         Ok(planned.plan.without_bookkeeping().into())
     }
 }

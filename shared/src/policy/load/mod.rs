@@ -5,7 +5,12 @@ mod parts;
 mod rollout;
 mod secret;
 
-use self::{node::node_rule, parts::each, rollout::rollout, secret::secret_rule};
+use self::{
+    node::node_rule,
+    parts::{each, parse},
+    rollout::rollout,
+    secret::secret_rule,
+};
 use super::{
     Policy, Rollout, Standing,
     index::Index,
@@ -51,15 +56,16 @@ impl Policy {
             written.rollout.as_ref(),
             Rollout::of_version(written.version.value),
         )?;
+        let system_keys = each(&written.system_keys, parse)?.into();
         let (mut names, mut node_order, mut secret_order) =
             (Names::default(), Order::default(), Order::default());
         let nodes = each(&written.nodes, |rule| {
             names.claim(&rule.name)?;
-            node_rule(rule, mode, &rollout, &mut node_order)
+            Ok(node_rule(rule, mode, &rollout, &mut node_order)?.sparing(&system_keys))
         })?;
         let secrets = each(&written.secrets, |rule| {
             names.claim(&rule.name)?;
-            secret_rule(rule, mode, &mut secret_order)
+            Ok(secret_rule(rule, mode, &mut secret_order)?.sparing(&system_keys))
         })?;
         Ok(Self {
             mode,
@@ -67,6 +73,7 @@ impl Policy {
             version: written.version.value,
             rollout,
             standing: Standing::default(),
+            system_keys,
             index: Index::new(&nodes, &secrets),
             nodes,
             secrets,

@@ -1,0 +1,84 @@
+//! Finds rules in which something that matters hangs on a label that a kubelet can change.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::{
+    Budget, LintId,
+    platform::{Controller, KARPENTER},
+};
+use crate::{
+    model::{key, pattern::KeyPattern, slot::SlotKind},
+    policy::{NodeRule, Policy},
+};
+
+/// The labels that some rule protects from kubelets.
+#[derive(Default)]
+pub struct KeptFromKubelets<'a> {
+    named: HashSet<&'a str>,
+    patterns: BTreeMap<&'a str, &'a KeyPattern>,
+}
+
+impl<'a> KeptFromKubelets<'a> {
+    pub fn of(policy: &'a Policy) -> Self {
+        let kubelet = ("system:node:x", ["system:nodes", "system:authenticated"]);
+        let protections = policy.nodes.iter().filter_map(|rule| rule.protect.as_ref());
+        let binding = protections.filter(|protect| !protect.allow.includes(kubelet.0, &kubelet.1));
+        let mut kept = Self::default();
+        for pattern in binding.flat_map(|protect| &protect.keys.labels) {
+            if let Some(label) = pattern.literal() {
+                kept.named.insert(label);
+            } else {
+                kept.patterns.insert(pattern.as_str(), pattern);
+            }
+        }
+        kept
+    }
+
+    fn is_exposed(&self, label: &str) -> bool {
+        key::kubelet_may_set(label)
+            && !self.named.contains(label)
+            && !self.patterns.values().any(|pattern| pattern.matches(label))
+    }
+
+    /// The message and the hint, if the rule depends on a label that is not among these.
+    pub fn dependence(&self, rule: &NodeRule, budget: &mut Budget) -> Option<(String, String)> {
+        let keys = rule.reads().count() + rule.present.len() + rule.absent.labels.len();
+        budget.spend(keys * self.patterns.len())?;
+
+        let guarded = || {
+            rule.present.iter().filter(|present| {
+                present.kind != SlotKind::Label || !self.is_exposed(&present.key.sample())
+            })
+        };
+        let matters = guarded().next().is_some()
+            || rule.protect.is_some()
+            || !rule.absent.taints.is_empty()
+            || (rule.absent.labels.iter()).any(|pattern| !self.is_exposed(pattern.as_str()));
+        if !matters {
+            return None;
+        }
+        let filled = guarded().flat_map(|present| present.key.reads().chain(present.value.reads()));
+        let label = rule
+            .matches
+            .reads()
+            .chain(filled)
+            .find(|label| self.is_exposed(label))?;
+        let message = format!(
+            "rule {:?} depends on the label {label:?}, which a kubelet can change on its node",
+            rule.name
+        );
+        let allowing = match Controller::of_label(label) {
+            Some(controller) => format!("allow {}", controller.whom_to_allow()),
+            None => format!(
+                "if it is a node pool's, allow {}",
+                KARPENTER.whom_to_allow()
+            ),
+        };
+        let hint = format!(
+            "use a label under node-restriction.kubernetes.io/, or add `acknowledge: [{}]`, or protect \
+             the label and {allowing}",
+            LintId::KubeletControlled
+        );
+        Some((message, hint))
+    }
+}
