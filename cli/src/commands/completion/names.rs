@@ -27,6 +27,7 @@ impl Names {
     pub fn of_flag(flag: &Arg) -> Option<Self> {
         match flag.get_long()? {
             "context" => Some(Self::Contexts),
+            "rule" => Some(Self::Rules),
             "namespace" => Some(Self::Of("Namespace")),
             _ => Self::by_placeholder(flag),
         }
@@ -49,7 +50,6 @@ impl Names {
         match placeholder.split('|').next()? {
             "NODE" | "NODES" => Some(Self::Of("Node")),
             "NAMESPACE" | "NS" => Some(Self::Of("Namespace")),
-            "RULE" => Some(Self::Rules),
             "OBJECT" => Some(Self::Objects),
             _ => None,
         }

@@ -5,9 +5,11 @@ use jiff::Timestamp;
 use nodestamp_shared::fleet::report::{HoldReport, Report};
 use serde::Serialize;
 
+use super::pods::Pods;
 use super::problems::{self, Problem};
+use crate::cluster::Cluster;
 use crate::cluster::install::{Install, Probe};
-use crate::console::terminal::{self, BOLD, GREEN, PLAIN, RED, count};
+use crate::console::terminal::{self, BOLD, GREEN, PLAIN, RED, YELLOW, count};
 use nodestamp_shared::fleet::status::Status;
 
 const MAX_HOLDS: usize = 10;
@@ -38,10 +40,12 @@ pub struct Health {
     /// The kinds of which the chart's object does not exist.
     pub missing: Vec<&'static str>,
     pub problems: Vec<Problem>,
+    /// These leave it healthy.
+    pub warnings: Vec<Problem>,
 }
 
 impl Health {
-    pub async fn read(install: &Install<'_>) -> Result<Self> {
+    pub async fn read(cluster: &Cluster, install: &Install<'_>) -> Result<Self> {
         let stored = install.stored().await?;
         let (leader, mutating_webhook, validating_webhook) = tokio::join!(
             install.leader(),
@@ -54,6 +58,12 @@ impl Health {
         for kind in CLUSTER_WIDE {
             missing.extend(install.lacks(kind).await?.then_some(kind));
         }
+        let policy = stored
+            .policy
+            .as_ref()
+            .and_then(|policy| policy.as_ref().ok());
+        let status = server.as_ref().map(|report| &report.status);
+        let pods = Pods::read(cluster, &install.namespace, policy, status).await?;
         let (stored_policy, stored_policy_error) = match stored.policy {
             Some(Ok(policy)) => (Some(policy.digest()), None),
             Some(Err(error)) => (None, Some(error.one_line())),
@@ -76,8 +86,10 @@ impl Health {
             fails_closed: install.fails_closed(),
             missing,
             problems: Vec::new(),
+            warnings: pods.warnings(),
         };
         health.problems = problems::find(&health, Timestamp::now());
+        health.problems.extend(pods.problem());
         health.healthy = health.problems.is_empty();
         Ok(health)
     }
@@ -106,8 +118,16 @@ impl Health {
             }
             terminal::line(PLAIN, "");
         }
-        for problem in &self.problems {
-            terminal::line(RED.bold(), format_args!("problem: {}", problem.problem));
+        let problems = self
+            .problems
+            .iter()
+            .map(|problem| (RED, "problem", problem));
+        let warnings = self
+            .warnings
+            .iter()
+            .map(|warning| (YELLOW, "warning", warning));
+        for (colour, kind, problem) in problems.chain(warnings) {
+            terminal::line(colour.bold(), format_args!("{kind}: {}", problem.problem));
             for detail in &problem.details {
                 terminal::line(PLAIN, format_args!("  {detail}"));
             }

@@ -1,6 +1,7 @@
 //! `nodestamp status`.
 
 mod health;
+mod pods;
 mod problems;
 
 use std::time::Duration;
@@ -51,7 +52,8 @@ pub async fn run(args: &StatusArgs, connection: &ConnectionArgs) -> Result<Exit>
         };
     let (mut told, mut is_clear) = (String::new(), false);
     let health = loop {
-        let read = async { Health::read(&Install::find(&cluster, connection).await?).await };
+        let read =
+            async { Health::read(&cluster, &Install::find(&cluster, connection).await?).await };
         let read = read.await;
         let obstacle = match &read {
             Ok(health) => health.obstacle(),

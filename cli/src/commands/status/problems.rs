@@ -25,7 +25,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    fn new(id: &'static str, problem: impl Into<String>, hint: impl Into<String>) -> Self {
+    pub fn new(id: &'static str, problem: impl Into<String>, hint: impl Into<String>) -> Self {
         Self {
             id,
             problem: problem.into(),
@@ -34,7 +34,7 @@ impl Problem {
         }
     }
 
-    fn with(mut self, details: impl IntoIterator<Item = String>) -> Self {
+    pub fn with(mut self, details: impl IntoIterator<Item = String>) -> Self {
         self.details = details.into_iter().collect();
         if self.details.len() > MAX_DETAILS {
             self.details.truncate(MAX_DETAILS);

@@ -1,0 +1,162 @@
+//! Where the server's own pods can run and do run, and the nodes that wait for them.
+
+use nodestamp_shared::fleet::status::Status;
+use nodestamp_shared::model::gate::JOIN_GUARD;
+use nodestamp_shared::model::taint::{Effect, Taint};
+use nodestamp_shared::policy::Policy;
+use nodestamp_shared::workloads::eviction::tolerates;
+use serde_json::Value;
+
+use super::problems::Problem;
+use crate::cluster::{ApiError, Cluster, Filter, Kind, Target};
+use crate::console::terminal::count;
+
+const SELECTOR: &str = "app.kubernetes.io/name=nodestamp";
+
+/// Each list is empty for a caller who may not read what it comes from.
+pub struct Pods {
+    namespace: String,
+    /// The nodes that have the join guard.
+    guarded: Vec<String>,
+    /// The taints that only the server lifts, and that its pods do not tolerate.
+    untolerated: Vec<Taint>,
+    /// A pod and its node.
+    cordoned: Vec<(String, String)>,
+}
+
+impl Pods {
+    pub async fn read(
+        cluster: &Cluster,
+        namespace: &str,
+        policy: Option<&Policy>,
+        server: Option<&Status>,
+    ) -> Result<Self, ApiError> {
+        let deployment = Target::new(Kind::of("Deployment"), namespace, "nodestamp");
+        let (deployment, guarded, cordoned) = tokio::join!(
+            cluster.get(&deployment),
+            guarded_nodes(cluster, server),
+            cordoned_replicas(cluster, namespace)
+        );
+        let deployment = unless_forbidden(deployment)?.unwrap_or_default();
+        let guarded = unless_forbidden(guarded)?;
+
+        let gates = policy.into_iter().flat_map(Policy::gates);
+        let mut untolerated: Vec<_> = gates.map(|gate| gate.taint.clone()).collect();
+        if !guarded.is_empty() {
+            untolerated.extend(Taint::new(JOIN_GUARD, "", Effect::NoSchedule));
+        }
+        // With no replicas the server runs outside the cluster, or is not meant to run.
+        let has_pods = deployment["spec"]["replicas"].as_u64() > Some(0);
+        let pod = &deployment["spec"]["template"]["spec"];
+        untolerated.retain(|taint| {
+            has_pods && taint.effect == Effect::NoSchedule && !tolerates(pod, taint)
+        });
+        Ok(Self {
+            namespace: namespace.to_owned(),
+            guarded,
+            untolerated,
+            cordoned: unless_forbidden(cordoned)?,
+        })
+    }
+
+    pub fn problem(&self) -> Option<Problem> {
+        let problem = Problem::new(
+            "join-guard",
+            format!(
+                "no pod can start on {} at the join guard",
+                count(self.guarded.len(), "node")
+            ),
+            "a running server stamps and opens each; meanwhile `nodestamp policy sync` does",
+        );
+        let nodes = self.guarded.iter().map(|node| format!("node/{node}"));
+        (!self.guarded.is_empty()).then(|| problem.with(nodes))
+    }
+
+    /// What works today, and may not after the next restart or drain.
+    pub fn warnings(&self) -> Vec<Problem> {
+        let untolerated = Problem::new(
+            "untolerated-gate",
+            "the server's pods do not tolerate a gate, so they could not start if every node waited at it",
+            "add it to the chart's value `extraTolerations`",
+        )
+        .with(self.untolerated.iter().map(ToString::to_string));
+        let replicas = self.cordoned.iter();
+        let cordoned = Problem::new(
+            "cordoned-replica",
+            "a replica runs on a cordoned node",
+            format!(
+                "move it with `kubectl -n {} delete pod NAME`; if it returns, narrow the chart's value `tolerations`",
+                self.namespace
+            ),
+        )
+        .with(replicas.map(|(pod, node)| format!("pod/{pod} on node/{node}")));
+        let all = [untolerated, cordoned].into_iter();
+        all.filter(|warning| !warning.details.is_empty()).collect()
+    }
+}
+
+async fn guarded_nodes(
+    cluster: &Cluster,
+    server: Option<&Status>,
+) -> Result<Vec<String>, ApiError> {
+    let mut guarded = Vec::new();
+    // A guarded node is out of line, so a leader that has none spares us a list of the whole fleet.
+    let nodes = server.map(|server| server.nodes);
+    if nodes.is_some_and(|nodes| nodes.waiting + nodes.held + nodes.failing == 0) {
+        return Ok(guarded);
+    }
+    let is_guard = |taint: &Value| taint["key"] == JOIN_GUARD && taint["effect"] == "NoSchedule";
+    let visit = |node: Value| {
+        if node["spec"]["taints"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(is_guard)
+        {
+            guarded.push(name_of(&node));
+        }
+    };
+    cluster
+        .for_each(&Kind::of("Node"), Filter::default(), visit)
+        .await?;
+    Ok(guarded)
+}
+
+async fn cordoned_replicas(
+    cluster: &Cluster,
+    namespace: &str,
+) -> Result<Vec<(String, String)>, ApiError> {
+    let running = Filter {
+        namespace: Some(namespace),
+        labels: Some(SELECTOR),
+        fields: Some("status.phase=Running"),
+    };
+    let mut cordoned = Vec::new();
+    for pod in cluster.list(&Kind::of("Pod"), running).await? {
+        let is_leaving = pod["metadata"]["deletionTimestamp"].is_string();
+        let Some(name) = pod["spec"]["nodeName"].as_str().filter(|_| !is_leaving) else {
+            continue;
+        };
+        let node = cluster
+            .get(&Target::new(Kind::of("Node"), "", name))
+            .await?;
+        if node.is_some_and(|node| node["spec"]["unschedulable"] == true) {
+            cordoned.push((name_of(&pod), name.to_owned()));
+        }
+    }
+    Ok(cordoned)
+}
+
+fn unless_forbidden<T: Default>(read: Result<T, ApiError>) -> Result<T, ApiError> {
+    match read {
+        Err(error) if error.code() == Some(403) => Ok(T::default()),
+        read => read,
+    }
+}
+
+fn name_of(object: &Value) -> String {
+    object["metadata"]["name"]
+        .as_str()
+        .unwrap_or_default()
+        .to_owned()
+}
