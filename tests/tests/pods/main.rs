@@ -1,5 +1,10 @@
 //! The image and the chart on real kubelets. `make test-pods` runs these, and `make test` does not.
 #![cfg(test)]
 
+mod availability;
 mod harness;
+mod install;
+mod join_guard;
+mod joining;
 mod kubelet_restart;
+mod support;
