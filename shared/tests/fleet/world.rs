@@ -54,6 +54,8 @@ pub struct World {
     pub workloads: Workloads,
     /// The nodes on which the pod of the DaemonSet `a/agent` is not Ready.
     unready: BTreeSet<String>,
+    /// Since when the others are.
+    pub agents_ready_since: Timestamp,
     pub policy: Arc<Policy>,
     earlier: Vec<Arc<Policy>>,
     control: Map,
@@ -88,6 +90,7 @@ impl World {
             version: 0,
             workloads: Workloads::default(),
             unready: BTreeSet::new(),
+            agents_ready_since: Timestamp::MAX,
             fleet: Fleet::new(policy.clone(), Ledger::default(), &[], now),
             policy,
             earlier: Vec::new(),
@@ -350,6 +353,14 @@ impl World {
         new
     }
 
+    /// The node's kubelet reports Ready.
+    pub fn report_ready(&mut self, name: &str) {
+        let mut node = self.nodes[name].clone();
+        node["status"]["conditions"] =
+            json!([{"type": "Ready", "status": "True", "lastTransitionTime": self.now}]);
+        self.store(node);
+    }
+
     pub fn daemon_sets(&self) -> DaemonSets {
         let mut known = DaemonSets::default();
         for name in self.policy.daemon_sets() {
@@ -359,7 +370,11 @@ impl World {
                 .filter(|node| name.name == "agent" && !self.unready.contains(*node));
             known.learn(
                 name.clone(),
-                DaemonSetNews::ReadyOn(ready.map(|node| (node.clone(), Timestamp::MAX)).collect()),
+                DaemonSetNews::ReadyOn(
+                    ready
+                        .map(|node| (node.clone(), self.agents_ready_since))
+                        .collect(),
+                ),
             );
         }
         known

@@ -87,3 +87,30 @@ fn a_check_judges_only_new_values_by_its_severity_and_mode() {
         Default::default()
     );
 }
+
+#[test]
+fn a_pair_that_cannot_be_shown_to_match_is_denied() {
+    let policy = policy("{name: r, invalidTls: deny}");
+    for (certificate, key, denial) in [
+        ("version1", "version1", None),
+        ("rsa1024", "rsa1024", None),
+        ("version1", "P-256", Some("is not the key")),
+        ("rsa2048", "rsa1024", Some("is not the key")),
+        ("ed448", "ed448.other", Some("cannot be checked")),
+    ] {
+        let file = |name: &str, end| BASE64_STANDARD.encode(fixture(&format!("tls/{name}.{end}")));
+        let mut secret = secret("");
+        secret["type"] = "kubernetes.io/tls".into();
+        secret["data"] = json!({"tls.crt": file(certificate, "crt"), "tls.key": file(key, "key")});
+        let denials = validate(&policy, &review("Secret", ADMIN, &Value::Null, &secret)).denials;
+        assert_eq!(
+            denials.len(),
+            usize::from(denial.is_some()),
+            "{certificate} {key}"
+        );
+        assert!(
+            denials.concat().contains(denial.unwrap_or_default()),
+            "{denials:?}"
+        );
+    }
+}
