@@ -10,6 +10,7 @@ pub(crate) mod preview;
 mod recreate;
 pub(crate) mod references;
 pub(crate) mod rollout;
+pub(crate) mod secret_users;
 pub mod select;
 pub(crate) mod wait;
 

@@ -85,6 +85,11 @@ impl Item {
         }
     }
 
+    /// Whether the object is as it was asked to be.
+    pub(crate) fn is_done(&self) -> bool {
+        self.error.is_none() && !matches!(self.status, Status::Refused | Status::NotStarted)
+    }
+
     /// Sets the object, made fit to print.
     pub fn set_object(&mut self, mut object: Value) {
         drop_managed_fields(&mut object);

@@ -21,7 +21,7 @@ struct Document<'a> {
     changed: bool,
     dry_run: bool,
     items: &'a [Item],
-    /// Only where nodes were selected.
+    /// Only where nodes were selected, or a Secret loses something.
     #[serde(flatten)]
     findings: Option<&'a Findings>,
     /// A failure that is not one object's.
@@ -82,8 +82,7 @@ impl Report {
         if let Some(object) = item.object.take() {
             item.set_object(object);
         }
-        let done =
-            item.error.is_none() && !matches!(item.status, Status::Refused | Status::NotStarted);
+        let done = item.is_done();
         match self.format {
             Format::Text if item.error.is_none() || item.status.is_change() => {
                 self.print_text(&item)

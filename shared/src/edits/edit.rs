@@ -140,6 +140,11 @@ impl MapEdit {
         Self::parse(words, |key, _| key::check_annotation(key))
     }
 
+    /// Also sets `key`, whatever was asked of it before.
+    pub fn set(&mut self, key: &str, value: String) {
+        self.entries.insert(key.to_owned(), Some(value));
+    }
+
     fn parse(
         words: &[String],
         check: impl Fn(&str, &str) -> Result<(), Invalid>,

@@ -1,5 +1,6 @@
 //! Plans for changes that a person asks for directly, with no policy.
 
 pub mod edit;
+pub mod restart;
 pub mod secret;
 pub mod user_patch;

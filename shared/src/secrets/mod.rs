@@ -7,4 +7,5 @@ pub mod limits;
 pub mod redact;
 pub mod rules;
 pub mod tls;
+pub mod uses;
 pub mod value;

@@ -26,10 +26,12 @@ pub enum ConsequenceId {
     Referenced,
     /// Nodes lose their last hard taint.
     Opened,
+    /// A Secret, or a key of one, goes while something requires it.
+    InUse,
 }
 
 impl ConsequenceId {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Closed,
         Self::Stranded,
         Self::Evicted,
@@ -38,6 +40,7 @@ impl ConsequenceId {
         Self::LoadBalancer,
         Self::Referenced,
         Self::Opened,
+        Self::InUse,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -50,6 +53,7 @@ impl ConsequenceId {
             Self::LoadBalancer => "load-balancer",
             Self::Referenced => "referenced",
             Self::Opened => "opened",
+            Self::InUse => "in-use",
         }
     }
 }
@@ -74,6 +78,7 @@ pub struct Consequence {
     #[serde(flatten)]
     pub workload: Option<Owner>,
     /// The nodes whose change causes it, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<String>,
     /// The workload, the cause and a way out.
     pub message: String,

@@ -5,6 +5,7 @@ use nodestamp_shared::last_applied::ANNOTATION;
 use nodestamp_tests::{Output, fixtures, scratch_file};
 use serde_json::json;
 
+use crate::secret_users;
 use crate::stage::{Space, admin, command};
 
 const OLD: &str = "canary-xq7-stored";
@@ -28,7 +29,8 @@ fn store_canary(space: &Space, name: &str, immutable: bool) {
 
 #[test]
 fn no_command_format_or_failure_shows_a_value() {
-    let space = Space::new();
+    let (space, other) = (Space::new(), Space::new());
+    space.create_secret(&fixtures::secret("tls", &[("tls.crt", OLD)]));
     space.judge_secrets("Deny", "'refused: ' + string(object.data.bad)");
     let encoded = BASE64_STANDARD.encode(NEW);
     let patch = |operation: &str| {
@@ -45,6 +47,41 @@ fn no_command_format_or_failure_shows_a_value() {
     };
     let cases = [
         ("secret list NAME".to_owned(), 0, ""),
+        (
+            "secret list --expiring 30d".to_owned(),
+            0,
+            "not a PEM certificate",
+        ),
+        (
+            format!("secret copy NAME --to {} --restart", other.0),
+            0,
+            "",
+        ),
+        (
+            "secret apply NAME --remove a --fail-on in-use".to_owned(),
+            1,
+            "in-use: deployment",
+        ),
+        (
+            "secret delete NAME --dry-run".to_owned(),
+            0,
+            "in-use: deployment",
+        ),
+        (
+            format!("secret apply NAME --from-literal r={NEW} --restart"),
+            0,
+            "",
+        ),
+        (
+            "secret apply NAME --generate a --rotate g".to_owned(),
+            0,
+            "",
+        ),
+        (
+            format!("secret apply NAME --generate a={NEW}"),
+            2,
+            "the length is not a number",
+        ),
         ("label secret NAME a=b".to_owned(), 0, ""),
         ("label secret NAME --list".to_owned(), 0, ""),
         (
@@ -174,6 +211,13 @@ fn no_command_format_or_failure_shows_a_value() {
     for format in ["text", "json", "yaml", "name", "patch"] {
         store_canary(&space, format, false);
         store_canary(&space, &format!("{format}-frozen"), true);
+        let by_key = json!({"volumes": [{"name": "k", "secret": {"secretName": format, "items": [{"key": "a", "path": "a"}]}}, {"name": "all", "secret": {"secretName": format}}]});
+        secret_users::controller(&space, "Deployment", format, &by_key, &json!({}));
+        assert_no_canary(
+            &space
+                .run(&format!("secret uses {format} -v"))
+                .stdout_has("volume"),
+        );
         for (line, code, cause) in &cases {
             let output = space.run(&format!("{} -v -o {format}", line.replace("NAME", format)));
             assert_no_canary(&output.exits(*code).stderr_has(cause));

@@ -7,4 +7,5 @@ mod install;
 mod join_guard;
 mod joining;
 mod kubelet_restart;
+mod secret_restart;
 mod support;

@@ -3,29 +3,19 @@
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::Timestamp;
-use nodestamp_shared::edits::edit::{self, MapEdit, Overwrite};
+use nodestamp_shared::edits::{edit::MapEdit, secret::SecretEdit};
+use nodestamp_shared::secrets::limits::{DOCKER_TYPE, TLS_TYPE, check_key};
 use nodestamp_shared::secrets::{check::has_trailing_newline, tls};
-use nodestamp_shared::{
-    edits::secret::SecretEdit,
-    secrets::limits::{DOCKER_TYPE, TLS_TYPE, check_key},
-};
-use nodestamp_shared::{
-    input::invalid::Invalid,
-    model::{key, plan::Plan},
-};
-use serde_json::{Value, json};
+use nodestamp_shared::{input::invalid::Invalid, model::key};
+use serde_json::Value;
 
+use super::generate::GenerateArgs;
 use super::sources::{SourceArgs, Sources};
-use crate::cluster::{ConnectionArgs, Target};
-use crate::commands::edit::OverwriteArg;
+use super::store::{Store, StoreArgs};
+use crate::cluster::ConnectionArgs;
 use crate::console::exit::Exit;
 use crate::console::terminal;
-use crate::pipeline::select::Selection;
-use crate::report::Report;
-use crate::{
-    flags::WriteArgs,
-    pipeline::{Pipeline, Planner, Step, Write},
-};
+use crate::pipeline::{Pipeline, select::Selection};
 
 /// Create a Secret, or update it with the smallest patch
 ///
@@ -34,6 +24,7 @@ use crate::{
 #[derive(Args)]
 #[command(after_help = "Examples:
   nodestamp secret apply db --from-env password=DB_PASSWORD --from-literal user=shop
+  nodestamp secret apply db --rotate password --restart --wait
   nodestamp secret apply app --from-env-file .env --replace
   nodestamp secret apply web-tls --cert web.crt --key web.key
   nodestamp secret apply pull --docker-server registry.example.com --docker-username ci --docker-password-stdin")]
@@ -42,6 +33,8 @@ pub struct ApplyArgs {
     name: String,
     #[command(flatten)]
     sources: SourceArgs,
+    #[command(flatten)]
+    generate: GenerateArgs,
     /// Remove this key; may be repeated
     #[arg(long, value_name = "KEY")]
     remove: Vec<String>,
@@ -57,16 +50,11 @@ pub struct ApplyArgs {
     /// Make the given keys the Secret's only keys
     #[arg(long)]
     replace: bool,
-    #[command(flatten)]
-    overwrite: OverwriteArg,
-    /// Delete and re-create the Secret if it is immutable or its type changes
-    #[arg(long)]
-    force: bool,
     /// Delete the files that were read, once the Secret holds them
     #[arg(long)]
     delete_source_files: bool,
     #[command(flatten)]
-    pub write: WriteArgs,
+    pub store: StoreArgs,
 }
 
 pub async fn run(args: &ApplyArgs, connection: &ConnectionArgs) -> Result<Exit> {
@@ -78,7 +66,15 @@ pub async fn run(args: &ApplyArgs, connection: &ConnectionArgs) -> Result<Exit> 
         );
     }
     let selection = Selection::named("secret", std::slice::from_ref(&args.name))?;
-    let Sources { values, files } = args.sources.read()?;
+    let Sources { mut values, files } = args.sources.read()?;
+    let generated = args.generate.make()?;
+    for (key, value) in generated.values {
+        if values.insert(key.clone(), value).is_some() {
+            bail!(
+                Invalid::new(format!("the key {key} is both given and generated")).hint("keep one")
+            );
+        }
+    }
     let edit = SecretEdit {
         set: values,
         remove: args.remove.iter().cloned().collect(),
@@ -93,21 +89,16 @@ pub async fn run(args: &ApplyArgs, connection: &ConnectionArgs) -> Result<Exit> 
             bail!(Invalid::new(format!("the key {key} is both set and removed")).hint("keep one"));
         }
     }
-    if edit.is_self_contained() {
+    if edit.is_self_contained() && generated.only_if_missing.is_empty() {
         edit.check(&Value::Null)?;
     }
     warn_of_likely_mistakes(&edit);
 
-    let planner = ApplyPlanner {
-        edit,
-        overwrite: args.overwrite.get(),
-        force: args.force,
-    };
-    let pipeline = Pipeline::connect(connection, &args.write)?;
-    let mut report = pipeline
-        .run(&selection, &planner, None, Report::new(&args.write))
-        .await?;
-    if args.delete_source_files && !args.write.is_dry_run() && report.succeeded() {
+    let store = Store::new(&args.store, edit, generated.only_if_missing)?;
+    let pipeline = Pipeline::connect(connection, &args.store.write)?;
+    let found = selection.read(&pipeline.cluster, 1).await?;
+    let mut report = store.run(&pipeline, &selection, found).await;
+    if args.delete_source_files && !pipeline.args.is_dry_run() && report.succeeded() {
         for file in &files {
             if let Err(problem) = file.delete() {
                 report.fail(problem);
@@ -145,46 +136,5 @@ fn warn_of_likely_mistakes(edit: &SecretEdit) {
             == Err(tls::Fault::Expired)
     {
         terminal::warn(tls::Fault::Expired);
-    }
-}
-
-struct ApplyPlanner {
-    edit: SecretEdit,
-    overwrite: Overwrite,
-    force: bool,
-}
-
-impl Planner for ApplyPlanner {
-    fn plan(&self, secret: &Value) -> Result<Step, Invalid> {
-        self.edit.check(secret)?;
-        let plan = self.overwrite.check(self.edit.plan(secret))?;
-        let Some(obstacle) = self.edit.obstacle(secret) else {
-            return Ok(plan.into());
-        };
-        let refusal = Invalid::new(format!("cannot be updated: {obstacle}"));
-        if !self.force {
-            return Err(refusal.hint("--force deletes and re-creates it"));
-        }
-        if secret["metadata"]["finalizers"][0].is_string() {
-            return Err(refusal.hint("its finalizers would keep --force from re-creating it"));
-        }
-        let write = Write::Recreate(self.edit.object(secret));
-        Ok(Step { plan, write })
-    }
-
-    fn plan_absent(&self, target: &Target) -> Option<Result<Step, Invalid>> {
-        if self.edit.set.is_empty() && !self.edit.remove.is_empty() {
-            return Some(Ok(Step::default()));
-        }
-        let metadata = json!({"name": target.name, "namespace": target.namespace});
-        let blank = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
-        let object = self.edit.object(&blank);
-        Some(self.edit.check(&blank).map(|()| Step {
-            plan: Plan {
-                changes: edit::changes_between(&blank, &object),
-                patch: Vec::new(),
-            },
-            write: Write::Create(object),
-        }))
     }
 }

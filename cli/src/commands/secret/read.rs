@@ -1,6 +1,7 @@
 //! `nodestamp secret list` and `get`: the only code that prints a value.
 
 use std::io::{self, IsTerminal};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -11,6 +12,7 @@ use nodestamp_shared::{
 };
 use serde_json::{Value, json};
 
+use super::expiring;
 use crate::cluster::{Cluster, ConnectionArgs, Kind, Target};
 use crate::console::exit::{Exit, Refused};
 use crate::console::terminal;
@@ -30,6 +32,7 @@ const CONCURRENCY: usize = 16;
 #[derive(Args)]
 #[command(after_help = "Examples:
   nodestamp secret list -A -l app=web
+  nodestamp secret list -A --expiring 30d
   nodestamp secret list db-password --show-values")]
 pub struct ListArgs {
     /// The Secrets; by default all in the namespace
@@ -44,6 +47,9 @@ pub struct ListArgs {
     /// Skip a named Secret that does not exist
     #[arg(long)]
     ignore_not_found: bool,
+    /// Only certificates that end within this time, such as 30d, the soonest first
+    #[arg(long, value_name = "PERIOD", value_parser = expiring::parse_period, conflicts_with = "show_values")]
+    expiring: Option<Duration>,
     /// Print the values too
     #[arg(long)]
     show_values: bool,
@@ -61,21 +67,37 @@ pub async fn list(args: &ListArgs, connection: &ConnectionArgs) -> Result<Exit> 
     };
     let selection = Selection::of_type("secret", &args.names, &select)?;
     let cluster = Cluster::connect(connection)?;
-    let mut report = Report::read_only(args.output);
+    let mut items = Vec::new();
     for Found { target, object } in selection.read(&cluster, CONCURRENCY).await? {
         let mut item = Item::new(selection.title(&target), target, Status::Unchanged);
+        let mut end = None;
         match object {
             Ok(Some(secret)) => {
+                item.listing = Some(match args.expiring {
+                    Some(period) => match expiring::certificates(&item.title, &secret, period) {
+                        Some((soonest, listing)) => {
+                            end = Some(soonest);
+                            listing
+                        }
+                        None => continue,
+                    },
+                    None => keys(&secret, args.show_values),
+                });
                 item.title += &format!(" ({})", secret["type"].as_str().unwrap_or_default());
-                item.listing = Some(keys(&secret, args.show_values));
                 item.object = Some(secret);
             }
             Ok(None) if selection.tolerates_absence() => continue,
             Ok(None) => item.error = Some(not_found(&item.target)),
             Err(error) => item.error = Some(Invalid::new(error.to_string())),
         }
-        report.add(item);
+        items.push((end, item));
     }
+    if args.expiring.is_some() && items.is_empty() {
+        terminal::note("no certificate ends within that time");
+    }
+    items.sort_by_key(|(end, _)| *end);
+    let mut report = Report::read_only(args.output);
+    items.into_iter().for_each(|(_, item)| report.add(item));
     Ok(report.finish())
 }
 

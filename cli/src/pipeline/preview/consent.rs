@@ -6,7 +6,7 @@ use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::workloads::ConsequenceId;
 
 use super::jobs::{self, JobsPreview};
-use super::{FailOn, OF_PODS, Preview};
+use super::{FailOn, OF_PODS, Preview, in_use};
 use crate::cluster::{ApiError, Cluster};
 use crate::console::terminal::{self, count};
 use crate::flags::WriteArgs;
@@ -68,10 +68,10 @@ impl TypedValueParser for Answer {
 
 #[derive(Args)]
 pub struct PreviewArgs {
-    /// Refuse a change to nodes that has one of these consequences; also NODESTAMP_FAIL_ON
+    /// Refuse a change that has one of these consequences; also NODESTAMP_FAIL_ON
     #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = FailOn::parser(&[]))]
     fail_on: Vec<String>,
-    /// Whether to look at what a change to nodes does to workloads, beyond its evictions
+    /// Whether to look at what the change does to workloads, beyond its evictions
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "true", default_missing_value = "true")]
     preview: bool,
 }
@@ -128,7 +128,7 @@ impl Consent {
         }
     }
 
-    /// Previews the jobs for nodes, puts the result in them and in the report, and shows it. Returns
+    /// Previews the jobs, puts the result in them and in the report, and shows it. Returns
     /// the refusal, unless the user or the flags agree. `besides` is an effect that a script must
     /// agree to as well.
     pub async fn obtain(
@@ -144,7 +144,10 @@ impl Consent {
             false => jobs::evictions(cluster, jobs, self.guard).await,
         };
         hand_out_evictions(&mut previewed.preview, jobs);
-        if jobs.iter().any(|job| job.target.kind.is_node()) {
+        if self.looks {
+            in_use::judge(cluster, jobs, &mut previewed.preview).await;
+        }
+        if (jobs.iter()).any(|job| job.target.kind.is_node() || in_use::takes_something_away(job)) {
             report.set_findings(match self.looks {
                 true => previewed.preview.findings(),
                 false => Findings::default(),
@@ -275,6 +278,7 @@ fn effects(preview: &Preview) -> impl Iterator<Item = String> {
                 format!("takes {} out of load balancers", count(nodes, "node"))
             }
             ConsequenceId::Referenced => format!("removes a label from under {}", these("object")),
+            ConsequenceId::InUse => "removes what is still in use".to_owned(),
             _ => return None,
         })
     })

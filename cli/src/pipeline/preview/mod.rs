@@ -1,14 +1,16 @@
-//! The one preview of every command that changes nodes: what the change does to workloads, and
+//! The one preview of every command that changes nodes or Secrets: what the change does to workloads, and
 //! whether it may go ahead.
 //!
 //! ```text
 //! consent     the flags, the question and the refusal
+//! in_use      what requires a Secret, or a key, that goes
 //! jobs        a pipeline's jobs as a change, with the live policy's reply
 //! look        reading as little of the cluster as will settle the matter
 //! ```
 
 mod consent;
 mod fail_on;
+mod in_use;
 mod jobs;
 mod look;
 

@@ -35,6 +35,15 @@ pub struct WaitArgs {
 }
 
 impl WaitArgs {
+    /// As with `--wait --timeout`.
+    pub fn until_ready(timeout: Duration) -> Self {
+        Self {
+            wait: true,
+            conditions: Vec::new(),
+            timeout,
+        }
+    }
+
     pub fn is_wanted(&self) -> bool {
         self.wait || !self.conditions.is_empty()
     }
@@ -42,13 +51,23 @@ impl WaitArgs {
 
 /// Waits for each object of the report that was written or needed no write, and notes the result.
 pub async fn for_items(pipeline: &Pipeline<'_>, args: &WaitArgs, report: &mut Report) {
+    for_items_from(0, pipeline, args, report).await;
+}
+
+/// The same, for the items from the index `first` on.
+pub async fn for_items_from(
+    first: usize,
+    pipeline: &Pipeline<'_>,
+    args: &WaitArgs,
+    report: &mut Report,
+) {
     let is_text = report.format() == Format::Text;
     let is_done = |item: &&mut Item| {
         matches!(item.status, Status::Changed | Status::Unchanged)
             && item.error.is_none()
             && item.object.is_some()
     };
-    let items: Vec<&mut Item> = report.items.iter_mut().filter(is_done).collect();
+    let items: Vec<&mut Item> = report.items[first..].iter_mut().filter(is_done).collect();
     let progress = terminal::Progress::start("waiting", items.len());
     let started = Instant::now();
     let mut ended = stream::iter(items)

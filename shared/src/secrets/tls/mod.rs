@@ -9,6 +9,7 @@ mod pem;
 use std::fmt;
 
 use jiff::Timestamp;
+use x509_parser::certificate::X509Certificate;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -51,13 +52,29 @@ impl fmt::Display for Cause {
     }
 }
 
+/// When the first certificate of a PEM file ends.
+pub fn expiry(file: &[u8]) -> Result<Timestamp, Fault> {
+    let leaf = first_certificate(file)?;
+    let end = parse(&leaf)?.validity().not_after.timestamp();
+    // The year 9999, which stands for no end, runs past the last timestamp.
+    Ok(Timestamp::from_second(end).unwrap_or(Timestamp::MAX))
+}
+
+fn first_certificate(file: &[u8]) -> Result<Vec<u8>, Fault> {
+    pem::first(file, "CERTIFICATE", |label| label == "CERTIFICATE").map_err(Fault::Certificate)
+}
+
+fn parse(der: &[u8]) -> Result<X509Certificate<'_>, Fault> {
+    match x509_parser::parse_x509_certificate(der) {
+        Ok(([], certificate)) => Ok(certificate),
+        _ => Err(Fault::Certificate(Cause::Damaged)),
+    }
+}
+
 /// Checks that the key is the first certificate's, and that the certificate has not expired.
 pub fn check(certificate: &[u8], key: &[u8], now: Timestamp) -> Result<(), Fault> {
-    let leaf = pem::first(certificate, "CERTIFICATE", |label| label == "CERTIFICATE");
-    let leaf = leaf.map_err(Fault::Certificate)?;
-    let Ok(([], leaf)) = x509_parser::parse_x509_certificate(&leaf) else {
-        return Err(Fault::Certificate(Cause::Damaged));
-    };
+    let leaf = first_certificate(certificate)?;
+    let leaf = parse(&leaf)?;
     let key = pem::first(key, "PRIVATE KEY", |label| label.ends_with("PRIVATE KEY"));
     if key::of_private(&key.map_err(Fault::Key)?)? != key::of_certificate(leaf.public_key())? {
         return Err(Fault::Mismatch);

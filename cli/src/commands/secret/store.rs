@@ -1,0 +1,206 @@
+//! Bringing Secrets to a wanted state, for `apply` and `copy`.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use clap::Args;
+use nodestamp_shared::edits::edit;
+use nodestamp_shared::edits::restart::{OWED_ANNOTATION, Owed};
+use nodestamp_shared::edits::secret::SecretEdit;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::plan::{Action, Plan};
+use nodestamp_shared::secrets::value::SecretValue;
+use serde_json::{Value, json};
+
+use super::{generate, restart};
+use crate::cluster::Target;
+use crate::commands::edit::OverwriteArg;
+use crate::console::terminal;
+use crate::flags::{WriteArgs, parse_duration};
+use crate::pipeline::preview::{Consent, Guard, PreviewArgs, YesArg};
+use crate::pipeline::select::{Found, Selection};
+use crate::pipeline::wait::{self, WaitArgs};
+use crate::pipeline::{Pipeline, Planner, Step, Write};
+use crate::report::{Report, Status};
+
+const RESTART_ID_LENGTH: usize = 10;
+
+#[derive(Args)]
+pub struct StoreArgs {
+    #[command(flatten)]
+    overwrite: OverwriteArg,
+    /// Delete and re-create the Secret if it is immutable or its type changes
+    #[arg(long)]
+    force: bool,
+    /// After a change of the data, roll the workloads that read the changed keys
+    #[arg(long)]
+    restart: bool,
+    /// Wait until the restarted workloads are ready
+    #[arg(long, requires = "restart")]
+    wait: bool,
+    /// How long to wait
+    #[arg(long, value_name = "DURATION", default_value = "120s", value_parser = parse_duration)]
+    timeout: std::time::Duration,
+    #[command(flatten)]
+    yes: YesArg,
+    #[command(flatten)]
+    preview: PreviewArgs,
+    #[command(flatten)]
+    pub write: WriteArgs,
+}
+
+pub struct Store<'a> {
+    args: &'a StoreArgs,
+    consent: Consent,
+    edit: SecretEdit,
+    /// The keys of the edit that keep a value that they have.
+    only_if_missing: BTreeSet<String>,
+    /// With `--restart`.
+    restart_id: Option<String>,
+}
+
+impl<'a> Store<'a> {
+    pub fn new(
+        args: &'a StoreArgs,
+        edit: SecretEdit,
+        only_if_missing: BTreeSet<String>,
+    ) -> Result<Self> {
+        let restart_id = args
+            .restart
+            .then(|| generate::random_text(RESTART_ID_LENGTH));
+        Ok(Self {
+            args,
+            consent: Consent::new(&(&args.yes).into(), &args.preview, Guard::OwnTaints)?,
+            edit,
+            only_if_missing,
+            restart_id: restart_id.transpose()?,
+        })
+    }
+
+    /// Writes the Secrets, then restarts the users of those that were written, and waits for them.
+    pub async fn run(
+        &self,
+        pipeline: &Pipeline<'_>,
+        selection: &Selection,
+        found: Vec<Found>,
+    ) -> Report {
+        let mut report = Report::new(pipeline.args);
+        let waits = self.args.wait && !pipeline.args.is_dry_run();
+        report.keep_objects = waits;
+        let jobs = Pipeline::plan_found(found, selection, self);
+        let before: Vec<_> = (jobs
+            .iter()
+            .map(|job| (job.target.clone(), job.object.clone())))
+        .collect();
+        pipeline.write_with(&self.consent, jobs, &mut report).await;
+
+        if report
+            .items
+            .iter()
+            .any(|item| item.status == Status::Refused)
+        {
+            return report;
+        }
+        let secrets = report.items.len();
+        for (index, (target, before)) in before.into_iter().enumerate() {
+            let before = before.unwrap_or_else(|| blank(&target));
+            if !report.items[index].is_done() {
+                continue;
+            }
+            if !self.args.restart {
+                if Owed::of(&before).is_some() {
+                    let title = selection.title(&target);
+                    terminal::warn(format_args!(
+                        "{title}: an earlier restart is unfinished; --restart finishes it"
+                    ));
+                }
+                continue;
+            }
+            if before["immutable"] == true && report.items[index].status.is_change() {
+                terminal::warn(
+                    "a kubelet keeps its copy of an immutable Secret while any of its pods uses it, so a new pod beside an old one may get the old values",
+                );
+            }
+            let predicted =
+                (pipeline.args.is_dry_run()).then(|| self.edit_with_note(&before).object(&before));
+            restart::users_of(pipeline, selection, target, predicted, &mut report).await;
+        }
+        if waits {
+            let args = WaitArgs::until_ready(self.args.timeout);
+            wait::for_items_from(secrets, pipeline, &args, &mut report).await;
+        }
+        report
+    }
+
+    fn edit_for(&self, secret: &Value) -> SecretEdit {
+        let mut edit = self.edit.clone();
+        for key in &self.only_if_missing {
+            if let Some(value) = secret["data"][key].as_str().and_then(SecretValue::decode) {
+                edit.set.insert(key.clone(), value);
+            }
+        }
+        edit
+    }
+
+    /// The same, with the note that a restart is owed if it changes the data.
+    fn edit_with_note(&self, secret: &Value) -> SecretEdit {
+        let mut edit = self.edit_for(secret);
+        let owed = |id: &String| Owed::after(secret, &edit.plan(secret), id);
+        if let Some(owed) = self.restart_id.as_ref().and_then(owed) {
+            edit.annotations.set(OWED_ANNOTATION, owed.to_string());
+        }
+        edit
+    }
+}
+
+fn blank(target: &Target) -> Value {
+    let metadata = json!({"name": target.name, "namespace": target.namespace});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})
+}
+
+/// The note is book-keeping: no news to report, and nothing for `--overwrite=false` to protect.
+fn without_note(mut plan: Plan) -> Plan {
+    plan.changes
+        .retain(|change| change.key != OWED_ANNOTATION || change.action == Action::Remove);
+    plan
+}
+
+impl Planner for Store<'_> {
+    fn plan(&self, secret: &Value) -> Result<Step, Invalid> {
+        let edit = self.edit_with_note(secret);
+        edit.check(secret)?;
+        let plan = self
+            .args
+            .overwrite
+            .get()
+            .check(without_note(edit.plan(secret)))?;
+        let Some(obstacle) = edit.obstacle(secret) else {
+            return Ok(plan.into());
+        };
+        let refusal = Invalid::new(format!("cannot be updated: {obstacle}"));
+        if !self.args.force {
+            return Err(refusal.hint("--force deletes and re-creates it"));
+        }
+        if secret["metadata"]["finalizers"][0].is_string() {
+            return Err(refusal.hint("its finalizers would keep --force from re-creating it"));
+        }
+        let write = Write::Recreate(edit.object(secret));
+        Ok(Step { plan, write })
+    }
+
+    fn plan_absent(&self, target: &Target) -> Option<Result<Step, Invalid>> {
+        if self.edit.set.is_empty() && !self.edit.remove.is_empty() {
+            return Some(Ok(Step::default()));
+        }
+        let blank = blank(target);
+        let edit = self.edit_with_note(&blank);
+        let object = edit.object(&blank);
+        Some(edit.check(&blank).map(|()| Step {
+            plan: without_note(Plan {
+                changes: edit::changes_between(&blank, &object),
+                patch: Vec::new(),
+            }),
+            write: Write::Create(object),
+        }))
+    }
+}
