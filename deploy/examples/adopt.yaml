@@ -1,6 +1,6 @@
 # Takes over a taint that was put on by hand, and removes an older spelling of it.
 # With `adopt`, deleting this rule later removes the taint, as if nodestamp had added it.
-version: 1
+version: 2
 nodes:
   - name: databases
     match: {names: ["db-*"]}

@@ -1,6 +1,6 @@
 # Keeps GPU nodes for the pods that tolerate `dedicated=gpu`, from the moment they register.
 # Declare the same taint to Karpenter or cluster-autoscaler: see docs/autoscalers.md.
-version: 1
+version: 2
 nodes:
   - name: gpu-pool
     match: {selector: "example.com/pool in (gpu, gpu-spot)"}

@@ -1,6 +1,6 @@
 # Makes a label and a taint a boundary that only the platform team can move.
 # No kubelet can claim a label under node-restriction.kubernetes.io/, not even as it registers.
-version: 1
+version: 2
 nodes:
   - name: pci-nodes
     match: {selector: node-restriction.kubernetes.io/pci=true}

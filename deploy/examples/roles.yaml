@@ -1,6 +1,6 @@
 # Gives each node the role of its pool, so that `kubectl get nodes` shows it.
 # A kubelet may not set its own role; the reconciler adds it just after the node joins.
-version: 1
+version: 2
 nodes:
   - name: roles
     match: {selector: example.com/pool}

@@ -1,5 +1,5 @@
 # Keeps values out of annotations everywhere, and guards production Secrets.
-version: 1
+version: 2
 secrets:
   - name: hygiene
     redactLastApplied: true

@@ -1,6 +1,6 @@
 # Keeps pods off a new node until the security agent runs there.
 # The DaemonSet must tolerate the taint.
-version: 1
+version: 2
 nodes:
   - name: wait-for-agent
     match: {selector: kubernetes.io/os=linux}

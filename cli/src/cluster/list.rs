@@ -10,6 +10,31 @@ use super::{ApiError, Cluster, Filter, Kind, drop_managed_fields};
 
 const PAGE_SIZE: usize = 500;
 
+const ACCEPT_METADATA: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// How up to date a list has to be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Freshness {
+    /// Before Kubernetes 1.31, or with an old etcd, the server reads every object of the kind
+    /// from etcd for this, however few match.
+    Latest,
+    /// From the server's cache, which may be a moment behind.
+    Cached,
+}
+
+impl Freshness {
+    fn of(self, url: Url) -> Url {
+        match self {
+            Self::Latest => url,
+            // With the usual `resourceVersion=0`, the server would not keep to the limit.
+            Self::Cached => url
+                .query("resourceVersion", "1")
+                .query("resourceVersionMatch", "NotOlderThan"),
+        }
+    }
+}
+
 #[derive(Deserialize)]
 struct Page {
     metadata: ListMetadata,
@@ -18,21 +43,15 @@ struct Page {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct ListMetadata {
+struct ListMetadata {
     resource_version: String,
     #[serde(rename = "continue")]
     next: String,
     remaining_item_count: Option<usize>,
 }
 
-impl ListMetadata {
-    /// How many objects come after this page, if the server says. With a selector it does not.
-    pub fn remaining(&self) -> Option<usize> {
-        match self.next.is_empty() {
-            true => Some(0),
-            false => self.remaining_item_count,
-        }
-    }
+fn limited(url: Url, limit: usize) -> Request<'static> {
+    Request::get(url.query("limit", limit.to_string().as_str()))
 }
 
 impl Cluster {
@@ -72,11 +91,22 @@ impl Cluster {
         &self,
         kind: &Kind,
         filter: Filter<'_>,
+        visit: impl FnMut(&RawValue) -> serde_json::Result<()>,
+    ) -> Result<String, ApiError> {
+        self.for_each_as_of(Freshness::Latest, kind, filter, visit)
+            .await
+    }
+
+    pub(crate) async fn for_each_as_of(
+        &self,
+        freshness: Freshness,
+        kind: &Kind,
+        filter: Filter<'_>,
         mut visit: impl FnMut(&RawValue) -> serde_json::Result<()>,
     ) -> Result<String, ApiError> {
-        let mut url = filter.url(kind);
+        let mut url = freshness.of(filter.url(kind));
         loop {
-            let page = self.page(url, PAGE_SIZE, &mut visit).await?;
+            let page = self.page(limited(url, PAGE_SIZE), &mut visit).await?;
             if page.next.is_empty() {
                 return Ok(page.resource_version);
             }
@@ -84,24 +114,47 @@ impl Cluster {
         }
     }
 
-    /// Visits the first `limit` matching objects.
-    pub(crate) async fn sample(
+    /// Visits the first object of a kind. Returns how many there are, if the server says.
+    pub(crate) async fn first(
+        &self,
+        kind: &Kind,
+        visit: impl FnMut(&RawValue) -> serde_json::Result<()>,
+    ) -> Result<Option<usize>, ApiError> {
+        let page = self
+            .page(limited(Filter::default().url(kind), 1), visit)
+            .await?;
+        Ok(match page.next.is_empty() {
+            true => Some(1),
+            false => page.remaining_item_count.map(|others| others + 1),
+        })
+    }
+
+    /// The names of about `limit` objects that matched a moment ago.
+    pub(crate) async fn some_names(
         &self,
         kind: &Kind,
         filter: Filter<'_>,
         limit: usize,
-        visit: impl FnMut(&RawValue) -> serde_json::Result<()>,
-    ) -> Result<ListMetadata, ApiError> {
-        self.page(filter.url(kind), limit, visit).await
+    ) -> Result<Vec<String>, ApiError> {
+        let request = Request {
+            accept: ACCEPT_METADATA,
+            ..limited(Freshness::Cached.of(filter.url(kind)), limit)
+        };
+        let mut names = Vec::new();
+        let visit = |object: &RawValue| {
+            let object: Value = serde_json::from_str(object.get())?;
+            names.extend(object["metadata"]["name"].as_str().map(str::to_owned));
+            Ok(())
+        };
+        self.page(request, visit).await?;
+        Ok(names)
     }
 
     async fn page(
         &self,
-        url: Url,
-        limit: usize,
+        request: Request<'_>,
         mut visit: impl FnMut(&RawValue) -> serde_json::Result<()>,
     ) -> Result<ListMetadata, ApiError> {
-        let request = Request::get(url.query("limit", limit.to_string().as_str()));
         let page: Page = self.http.json(&request).await?;
         for item in page.items.unwrap_or_default() {
             // serde's message could quote the item.

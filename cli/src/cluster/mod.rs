@@ -27,6 +27,7 @@ pub use self::http::jitter;
 pub(crate) use self::http::retry_delay;
 use self::http::{Http, Request};
 pub use self::kind::Kind;
+pub(crate) use self::list::Freshness;
 
 /// A connection to one cluster.
 pub struct Cluster {

@@ -17,14 +17,14 @@ pub(crate) struct Findings {
 }
 
 impl Findings {
-    /// The first few of each id, so that any number fit on a screen.
-    pub fn brief_lines(&self) -> Vec<String> {
+    /// The first few of each id, so that any number fit on a screen. The `flag` shows the rest.
+    pub fn brief_lines(&self, flag: &str) -> Vec<String> {
         let mut lines = Vec::new();
         for same in self.consequences.chunk_by(|a, b| a.id == b.id) {
             lines.extend(same.iter().take(PER_ID).map(ToString::to_string));
             if let Some(more @ 1..) = same.len().checked_sub(PER_ID) {
                 lines.push(format!(
-                    "{}: and {more} more; -o json lists them",
+                    "{}: and {more} more; {flag} lists them",
                     same[0].id
                 ));
             }

@@ -78,8 +78,8 @@ impl Resource {
 #[derive(Clone, Debug, Default)]
 pub struct Workloads {
     /// By node, with those that have none under the empty name. Each list is ordered by namespace
-    /// and name.
-    pods: BTreeMap<Arc<str>, Vec<Pod>>,
+    /// and name, and shared with clones until one changes it.
+    pods: BTreeMap<Arc<str>, Arc<Vec<Pod>>>,
     pub(super) daemon_sets: BTreeMap<Owner, Template>,
     /// Those of other controllers.
     pub(super) templates: BTreeMap<Owner, Template>,
@@ -127,7 +127,7 @@ impl Workloads {
         share(&mut self.labels, &mut pod.labels);
         let node = self.pods.entry(pod.node.clone());
         pod.node = node.key().clone();
-        let pods = node.or_default();
+        let pods = Arc::make_mut(node.or_default());
         let id = (pod.namespace(), &pod.name);
         match pods.binary_search_by_key(&id, |other| (other.namespace(), &other.name)) {
             Ok(index) => pods[index] = pod,
@@ -138,7 +138,7 @@ impl Workloads {
     /// Keeps only the pods for which `keep` is true.
     pub fn retain_pods(&mut self, mut keep: impl FnMut(&Pod) -> bool) {
         for pods in self.pods.values_mut() {
-            pods.retain(&mut keep);
+            Arc::make_mut(pods).retain(&mut keep);
         }
     }
 
@@ -175,12 +175,12 @@ impl Workloads {
 
     /// Every pod, terminating ones included.
     pub fn pods(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.values().flatten()
+        self.pods.values().flat_map(|pods| pods.iter())
     }
 
     /// The pods bound to this node, terminating ones included.
     pub fn pods_on(&self, node: &str) -> &[Pod] {
-        self.pods.get(node).map_or(&[], Vec::as_slice)
+        self.pods.get(node).map_or(&[], |pods| pods)
     }
 
     /// The template of a DaemonSet or another controller, if it was added.

@@ -103,11 +103,12 @@ impl Workloads {
             for displaced in self.displaced(before, after) {
                 let pod = displaced.pod;
                 let drained = || is_drained(&pod.node) && !pod.owner.is_daemon_set();
-                outcomes.push(Outcome {
+                let outcome = Outcome {
                     eviction: Eviction::of_displaced(&displaced)
                         .or_else(|| drained().then(|| Eviction::new(pod, 0))),
                     displaced,
-                });
+                };
+                outcomes.extend(outcome.id().and(Some(outcome)));
             }
         }
         // A drain keeps to budgets. A taint and a DaemonSet do not.
@@ -150,14 +151,19 @@ fn describe(id: ConsequenceId, owner: &Owner, group: &[&Outcome], replicas: usiz
     let evictions = group.iter().filter_map(|it| it.eviction.as_ref());
     let budgets: BTreeSet<_> = evictions.clone().flat_map(|it| &it.budgets).collect();
     let pods = count(group.len(), "pod");
-    let mut message = match (id, evictions.map(|it| it.after_seconds).min()) {
-        (ConsequenceId::Deselected, _) => format!("{owner} deletes {pods}"),
-        (_, None) => format!("{owner} loses {pods} when the kubelet next restarts"),
-        (_, Some(0)) => format!("{owner} loses {pods}"),
-        (_, Some(seconds)) => format!("{owner} loses {pods} within {seconds}s"),
+    let is_bare = !group[0].displaced.pod.is_recreated();
+    let mut message = match id {
+        ConsequenceId::Deselected => format!("{owner} deletes {pods}"),
+        _ if is_bare => format!("{owner} is lost"),
+        _ => format!("{owner} loses {pods}"),
     };
-    if !group[0].displaced.pod.is_recreated() {
-        message.push_str(", which nothing re-creates");
+    match evictions.map(|it| it.after_seconds).min() {
+        None => message.push_str(" when the kubelet next restarts"),
+        Some(0) => {}
+        Some(seconds) => message += &format!(" within {seconds}s"),
+    }
+    if is_bare {
+        message.push_str(", and nothing re-creates it");
     } else if id == ConsequenceId::Evicted && group.len() == replicas {
         message.push_str(", and no replica is left");
     }
@@ -187,7 +193,7 @@ fn closed(before: &[Site], after: &[Site]) -> Option<Consequence> {
     }
     let nodes = nodes_where(before, after, |before, _| before.takes_any_pod())?;
     let message = format!(
-        "no node is left for a pod without tolerations: this closes the last {} ({}); leave one open",
+        "no node is left for a pod without tolerations: this closes {} ({}); leave one open",
         count(nodes.len(), "node"),
         some_of(&nodes, ", "),
     );

@@ -71,6 +71,8 @@ pub struct Pod {
     /// The names of its PersistentVolumeClaims.
     pub claims: Box<[Box<str>]>,
     pub ready: bool,
+    /// `None` if it is not ready, or does not say since when.
+    pub ready_since: Option<Timestamp>,
     pub terminating: bool,
     /// It has succeeded or failed.
     pub finished: bool,
@@ -200,6 +202,7 @@ impl<'de> Deserialize<'de> for Pod {
             placement.affinity = None;
         }
         let mut conditions = status.conditions.iter().flatten();
+        let ready = conditions.find(|found| &*found.kind == "Ready" && &*found.status == "True");
         let marks = metadata.annotations;
         Ok(Self {
             name: metadata.name,
@@ -209,7 +212,9 @@ impl<'de> Deserialize<'de> for Pod {
             labels: metadata.labels,
             placement: Arc::new(placement),
             claims,
-            ready: conditions.any(|found| &*found.kind == "Ready" && &*found.status == "True"),
+            ready: ready.is_some(),
+            // The kubelet's clock may be behind, and the pod's creation is by the API server's.
+            ready_since: ready.and_then(|ready| ready.since.max(metadata.creation_timestamp)),
             terminating: metadata.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             mirror: marks.mirror.is_some(),

@@ -37,11 +37,10 @@ fn it_reads_more_only_while_something_seems_stranded_and_says_it_in_few_lines() 
         proxy.forget_requests();
         let output = command(proxy.api(), &format!("{line} --dry-run -o json")).output();
         let is_whole = |kind: &&str| {
-            let whole = (format!("/api/v1/{kind}"), "limit=500".to_owned());
-            proxy
-                .requests()
-                .into_iter()
-                .any(|request| (request.path, request.query) == whole)
+            let lists_all =
+                |query: &str| query.contains("limit=500") && !query.contains("Selector");
+            let mut requests = proxy.requests().into_iter();
+            requests.any(|it| it.path == format!("/api/v1/{kind}") && lists_all(&it.query))
         };
         let lists: Vec<_> = ["nodes", "pods"].into_iter().filter(is_whole).collect();
         (output.succeeds().json(), lists)

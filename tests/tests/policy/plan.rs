@@ -1,5 +1,5 @@
-use nodestamp_tests::{Api, fixtures, paths};
-use serde_json::json;
+use nodestamp_tests::{Api, Output, fixtures, paths};
+use serde_json::{Value, json};
 
 use crate::stage::*;
 
@@ -89,7 +89,13 @@ fn it_shows_changes_evictions_and_warnings_and_the_same_from_saved_objects() {
     );
 
     for format in ["json", "yaml"] {
-        let saved = admin.kubectl(&["get", "nodes,pods,daemonsets,pdb", "-A", "-o", format]);
+        let saved = admin.kubectl(&[
+            "get",
+            "nodes,pods,ds,deploy,sts,cj,pv,pdb,runtimeclasses",
+            "-A",
+            "-o",
+            format,
+        ]);
         let saved = file(saved.succeeds().stdout);
         for flags in ["", "--full", "-o json"] {
             assert_eq!(
@@ -123,4 +129,92 @@ fn someone_who_cannot_list_pods_is_told_that_evictions_are_unknown() {
     run(&reader, &format!("policy plan -f {secrets}"))
         .exits(1)
         .stderr_has("cannot list Secrets");
+}
+
+/// A plan for two nodes that take pods, and these objects.
+fn plan_saved(rules: &[&str], objects: &[Value], flags: &str) -> Output {
+    let nodes = [node("a", &[("pool", "db")], &[]), node("b", &[], &[])];
+    let (policy, saved) = (file(policy(rules)), file(json!([&nodes, objects])));
+    offline(&format!(
+        "policy plan -f {policy} --objects {saved} {flags}"
+    ))
+}
+
+#[test]
+fn leaving_the_load_balancers_is_said_and_held() {
+    let rules = file(policy(&[
+        "{name: out, labels: {present: {node.kubernetes.io/exclude-from-external-load-balancers: ''}}}",
+    ]));
+    let nodes = file(Value::from_iter(
+        (0..20).map(|n| node(&format!("n{n:02}"), &[], &[])),
+    ));
+    offline(&format!("policy plan -f {rules} --objects {nodes}"))
+        .succeeds()
+        .stdout_has("! load-balancer: external load balancers drop 20 nodes (n00, n01, n02 and 17")
+        .stdout_has("\nheld: ");
+}
+
+#[test]
+fn fail_on_fails_a_plan_for_each_id_only_where_it_is_found() {
+    let mut pod = fixtures::pod("pg", "a");
+    pod["spec"]["nodeSelector"] = json!({"pool": "db"});
+    let pods = [pod];
+    let ids = ["stranded", "held", "no-match", "audit", "warning"];
+    let rules = [
+        "{name: r, match: {names: [a]}, taints: {present: ['a:NoSchedule']}}",
+        "{name: r, labels: {absent: [topology.kubernetes.io/zone]}, rollout: {maxNodes: 1}}",
+        "{name: r, match: {names: [c]}, labels: {present: {a: b}}}",
+        "{name: r, mode: audit, labels: {present: {a: b}}}",
+        "{name: r, match: {selector: pool=db}, labels: {present: {node-role.kubernetes.io/db: ''}}}",
+    ];
+    for (id, rule) in ids.into_iter().zip(rules) {
+        let output = plan_saved(
+            &[rule],
+            &pods,
+            &format!("--fail-on {id} --exit-code -o json"),
+        );
+        let document = output.exits(1).stderr_has(&format!("found {id}\n")).json();
+        assert_eq!(document["error"], format!("--fail-on found {id}"));
+    }
+    let harmless = "{name: r, labels: {present: {a: b}}}";
+    plan_saved(&[harmless], &pods, "--fail-on any --exit-code").exits(3);
+    plan_saved(
+        &[rules[0]],
+        &pods,
+        "--fail-on closed,held,no-match,audit,warning",
+    )
+    .succeeds();
+}
+
+#[test]
+fn a_plan_says_what_its_saved_objects_lack_and_fail_on_does_not_pass_for_lack_of_them() {
+    let rule = ["{name: r, match: {names: [a]}, taints: {present: ['a:NoSchedule']}}"];
+    let mut pod = fixtures::pod("pg-0", "a");
+    pod["metadata"]["ownerReferences"] =
+        json!([{"kind": "StatefulSet", "name": "pg", "controller": true}]);
+    pod["spec"]["volumes"] =
+        json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    for (objects, lacks) in [
+        (vec![], &["pod"][..]),
+        (vec![pod.clone()], &["persistentvolume", "statefulset"]),
+    ] {
+        let output = plan_saved(&rule, &objects, "-o json").succeeds();
+        for kind in lacks {
+            assert!(
+                output.stderr.contains(&format!("there is no {kind} among")),
+                "{output:?}"
+            );
+        }
+        assert_eq!(
+            output.stderr_has("kubectl get nodes,").json()["consequencesKnown"],
+            false
+        );
+        (plan_saved(&rule, &objects, "--fail-on stranded").exits(1))
+            .stderr_has("cannot rule out stranded");
+        plan_saved(&rule, &objects, "--fail-on closed").succeeds();
+    }
+    pod["spec"]["nodeSelector"] = json!({"size": 8});
+    plan_saved(&rule, &[pod], "")
+        .exits(2)
+        .stderr_has("object 3, the Pod pg-0: a field has the wrong type");
 }

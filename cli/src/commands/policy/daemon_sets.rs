@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use nodestamp_shared::fleet::{DaemonSetNews, DaemonSets};
 use nodestamp_shared::model::{gate::DaemonSetName, node::Node, plan::Change};
 use nodestamp_shared::nodes::node_plan::ClosedGate;
 use nodestamp_shared::policy::Policy;
-use nodestamp_shared::workloads::daemon_set::{self, Placement, Pod};
-use serde::Deserialize;
+use nodestamp_shared::workloads::{Owner, Placement, Resource, daemon_set};
 use serde_json::Value;
 
 use super::source::{Source, name_of, namespace_of};
@@ -58,16 +58,14 @@ async fn read_one(
             labels: labels.as_deref(),
             ..in_namespace
         };
-        let visit = |object: Value| {
-            let pod = Pod::deserialize(&object).unwrap_or_default();
-            if namespace_of(&object) == name.namespace
-                && let Some(since) = pod.ready_since(&name.name)
-            {
-                let latest = ready_on.entry(pod.node().to_owned()).or_insert(since);
-                *latest = since.max(*latest);
-            }
-        };
-        source.for_each("Pod", filter, visit).await?;
+        let workloads = source.workloads(&[Resource::PODS], filter).await?;
+        let owner = Owner::new("DaemonSet", &name.namespace, &name.name);
+        let pods = workloads.pods().filter(|pod| *pod.owner == owner);
+        for pod in pods.filter(|pod| pod.ready && !pod.terminating) {
+            let since = pod.ready_since.unwrap_or(Timestamp::MAX);
+            let latest = ready_on.entry(pod.node.to_string()).or_insert(since);
+            *latest = since.max(*latest);
+        }
     }
     if source.knows("Pod") {
         known.learn(name.clone(), DaemonSetNews::ReadyOn(ready_on));

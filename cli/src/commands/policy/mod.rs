@@ -8,10 +8,10 @@ mod holds;
 mod objects;
 mod outline;
 mod plan;
-mod pods;
 mod release;
 mod simulate;
 mod source;
+mod survey;
 mod sync;
 
 use std::path::Path;

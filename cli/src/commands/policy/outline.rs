@@ -1,13 +1,15 @@
-//! A forecast as text: by rule, by object, then the evictions, the warnings and the verdict.
+//! A forecast as text: by rule, by object, then the evictions, the warnings, the consequences
+//! and the verdict.
 
 use std::collections::BTreeMap;
 
 use nodestamp_shared::fleet::forecast::{Forecast, NodeForecast, SecretForecast};
+use nodestamp_shared::fleet::report::HoldReport;
 use nodestamp_shared::workloads::autoscaler::Autoscaler;
 use nodestamp_shared::{model::plan::Change, nodes::node_plan::Impact, policy::Policy};
 
 use crate::console::terminal::{count, some_of};
-use nodestamp_shared::fleet::report::HoldReport;
+use crate::report::Findings;
 
 /// How many entries of one list, and how many names on one line, a brief outline shows.
 const ENTRIES: usize = 10;
@@ -62,6 +64,20 @@ impl<'a> Outline<'a> {
     /// Without the verdict.
     pub fn into_lines(self) -> Vec<String> {
         self.lines
+    }
+
+    pub fn with_consequences(mut self, findings: &Findings) -> Self {
+        let lines = match self.detail {
+            Detail::Brief => findings.brief_lines("--full"),
+            Detail::Full => (findings.consequences.iter().map(ToString::to_string)).collect(),
+        };
+        if !lines.is_empty() {
+            self.say("consequences");
+            self.lines
+                .extend(lines.iter().map(|line| format!("  ! {line}")));
+            self.end_section();
+        }
+        self
     }
 
     /// Ends with the totals, and what the server would do.
@@ -153,10 +169,10 @@ impl<'a> Outline<'a> {
         }
     }
 
-    fn list(&mut self, entries: Vec<String>) {
-        let limit = self.limit(ENTRIES);
+    fn list(&mut self, entries: impl IntoIterator<Item = String, IntoIter: ExactSizeIterator>) {
+        let (entries, limit) = (entries.into_iter(), self.limit(ENTRIES));
         let more = entries.len().saturating_sub(limit);
-        let shown = entries.into_iter().take(limit);
+        let shown = entries.take(limit);
         self.lines.extend(shown.map(|entry| format!("  {entry}")));
         if more > 0 {
             self.say(format!("  and {more} more; --full lists them"));
@@ -177,7 +193,7 @@ impl<'a> Outline<'a> {
             // What is cut from a long list should be what touches the fewest objects.
             tally.sort_by_key(|((is_note, ..), objects)| (*is_note, usize::MAX - objects));
             let line = |((_, text, noun), objects)| format!("{text} ({})", count(objects, noun));
-            tally.into_iter().map(line).collect()
+            tally.into_iter().map(line).collect::<Vec<_>>()
         };
         tallies.remove("");
         for rule in &self.forecast.rules {
@@ -251,7 +267,7 @@ impl<'a> Outline<'a> {
         if !pods.is_empty() {
             self.say("evictions");
             let line = |(node, pod)| format!("! node/{node}: {pod}");
-            self.list(pods.into_iter().map(line).collect());
+            self.list(pods.into_iter().map(line));
             self.end_section();
         }
     }
@@ -277,7 +293,7 @@ impl<'a> Outline<'a> {
             self.say("warnings");
             let names = self.limit(3);
             let line = |(text, nodes): (_, Vec<_>)| format!("! {text}: {}", some_of(&nodes, names));
-            self.list(warnings.into_iter().map(line).collect());
+            self.list(warnings.into_iter().map(line));
             self.end_section();
         }
     }

@@ -1,46 +1,48 @@
-//! `nodestamp policy plan`, and the survey that `policy sync` starts with too.
+//! `nodestamp policy plan`.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::Args;
-use jiff::Timestamp;
-use nodestamp_shared::fleet::status::DEFAULT_NAMESPACE;
-use nodestamp_shared::{
-    fleet::forecast::{Forecast, Forecaster},
-    model::untyped,
-};
-use nodestamp_shared::{input::invalid::Invalid, policy::Policy, secrets::rules};
+use nodestamp_shared::fleet::forecast::Forecast;
+use nodestamp_shared::fleet::{report::HoldReport, status::DEFAULT_NAMESPACE};
+use nodestamp_shared::{input::invalid::Invalid, policy::Policy, workloads::Workloads};
 use serde::Serialize;
-use serde_json::Value;
 
+use super::holds::{self, Foresight};
+use super::objects::{SAVE, Saved};
 use super::outline::{Detail, Outline};
-use super::pods::{self, Upheaval};
-use super::source::{self, Source, name_of};
-use super::{daemon_sets, holds, objects, read_policy};
+use super::read_policy;
+use super::source::Source;
+use super::survey::Survey;
 use crate::cluster::install::{self, Install};
 use crate::cluster::rollout::History;
-use crate::cluster::{Cluster, ConnectionArgs, Filter};
+use crate::cluster::{Cluster, ConnectionArgs};
 use crate::console::exit::Exit;
 use crate::console::terminal;
-use crate::report::OutputArg;
-use nodestamp_shared::fleet::{DaemonSets, report::HoldReport};
+use crate::pipeline::preview::{FailOn, Preview, PreviewArgs};
+use crate::report::{Findings, OutputArg};
 
 /// Show what a policy would do to the existing nodes and Secrets; changes nothing
 ///
-/// It shows the changes by rule and by node, the pods that they evict, and whether the server would
+/// It shows the changes by rule and by node, what they do to workloads, and whether the server would
 /// hold them.
 #[derive(Args)]
-#[command(after_help = "Examples:
-  nodestamp policy plan -f policy.yaml
-  kubectl get nodes,pods,daemonsets,pdb -A -o json > cluster.json
-  nodestamp policy plan -f policy.yaml --objects cluster.json --full")]
+#[command(
+    mut_arg("fail_on", |arg| arg
+        .value_parser(FailOn::parser(&FailOn::OF_PLANS))
+        .help("Exit 1 if the plan finds one of these; also NODESTAMP_FAIL_ON")),
+    after_help = format!("Examples:
+  nodestamp policy plan -f policy.yaml --fail-on stranded,held
+  {SAVE} > cluster.json
+  nodestamp policy plan -f policy.yaml --objects cluster.json --full")
+)]
 pub struct PlanArgs {
     /// The policy, in place of the stored one
     #[arg(short, long = "filename", value_name = "FILE")]
     file: Option<PathBuf>,
-    /// The output of `kubectl get -o json` or `-o yaml`, in place of the cluster; may be repeated
+    /// The output of `kubectl get -o json` or `-o yaml`, or of `kubectl cluster-info dump`, in place of the cluster; may be repeated
     #[arg(long, value_name = "FILE", requires = "file")]
     objects: Vec<PathBuf>,
     /// Give each object its own lines and leave nothing out, as suits a diff
@@ -49,6 +51,8 @@ pub struct PlanArgs {
     /// Exit 3 if something would change
     #[arg(long)]
     exit_code: bool,
+    #[command(flatten)]
+    preview: PreviewArgs,
     #[command(flatten)]
     pub output: OutputArg,
 }
@@ -64,33 +68,42 @@ struct Document<'a> {
     holds: &'a [HoldReport],
     #[serde(flatten)]
     forecast: &'a Forecast,
+    #[serde(flatten)]
+    findings: &'a Findings,
+    /// Why `--fail-on` failed it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<&'a str>,
+}
+
+/// One plan to show.
+struct Planning<'a> {
+    args: &'a PlanArgs,
+    fail_on: FailOn,
+    policy: Arc<Policy>,
+    source: Source<'a>,
 }
 
 pub async fn run(args: &PlanArgs, connection: &ConnectionArgs) -> Result<Exit> {
-    let given = args.file.as_deref().map(read_policy).transpose()?;
-    match given {
+    let fail_on = args.preview.fail_on()?;
+    let planning = |policy, source| Planning {
+        args,
+        fail_on,
+        policy: Arc::new(policy),
+        source,
+    };
+    match args.file.as_deref().map(read_policy).transpose()? {
         Some(policy) if !args.objects.is_empty() => {
-            let mut objects = Vec::new();
-            for path in &args.objects {
-                objects.extend(objects::read(path)?);
-            }
-            source::check_unique(&objects)?;
-            let source = Source::Files(&objects);
-            if !source.knows("Node") && !source.knows("Secret") {
+            let saved = Saved::read(&args.objects)?;
+            if !saved.has("Node") && !saved.has("Secret") {
                 bail!(
                     Invalid::new("there is no node and no Secret among the objects")
-                        .hint("save them with `kubectl get nodes,pods,daemonsets,pdb -A -o json`")
+                        .hint(format!("save them with `{SAVE}`"))
                 );
             }
             let namespace = connection.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
-            show(
-                args,
-                Arc::new(policy),
-                History::default(),
-                source,
-                &install::default_exclusions(namespace),
-            )
-            .await
+            let excluded = install::default_exclusions(namespace);
+            let planning = planning(policy, Source::Files(&saved));
+            planning.show(History::default(), &excluded).await
         }
         given => {
             let cluster = Cluster::connect(connection)?;
@@ -99,146 +112,116 @@ pub async fn run(args: &PlanArgs, connection: &ConnectionArgs) -> Result<Exit> {
                 Some(policy) => policy,
                 None => install.policy().await?,
             };
-            let excluded = install.excluded_namespaces();
+            let planning = planning(policy, Source::Cluster(&cluster));
             let history = install.history().await?;
-            show(
-                args,
-                Arc::new(policy),
-                history,
-                Source::Cluster(&cluster),
-                &excluded,
-            )
-            .await
+            planning.show(history, &install.excluded_namespaces()).await
         }
     }
 }
 
-async fn show(
-    args: &PlanArgs,
-    policy: Arc<Policy>,
-    history: History,
-    source: Source<'_>,
-    excluded: &[String],
-) -> Result<Exit> {
-    let policy = &policy;
-    let survey = Survey::take(policy, source, excluded).await?;
-    let holds = holds::foresee(policy, &survey, history, source).await?;
-    let Survey {
-        mut forecast,
-        nodes,
-        ..
-    } = survey;
-    if let Some(holds) = &holds {
-        forecast.held = !holds.is_empty();
-    }
-    let holds = holds.unwrap_or_default();
-    let evictions_known = add_evictions(&mut forecast, &nodes, source).await;
-    let document = Document {
-        changed: forecast.changes_anything(),
-        paused: policy.is_paused(),
-        evictions_known,
-        holds: &holds,
-        forecast: &forecast,
-    };
-    args.output.print(&document, || {
-        let detail = if args.full {
-            Detail::Full
-        } else {
-            Detail::Brief
+impl Planning<'_> {
+    async fn show(&self, history: History, excluded: &[String]) -> Result<Exit> {
+        let (args, policy) = (self.args, &self.policy);
+        let survey = Survey::take(policy, self.source, excluded).await?;
+        let Foresight { holds, running } =
+            holds::foresee(policy, &survey, history, self.source).await?;
+        let (mut preview, evictions_known) = self.preview(&survey, running).await?;
+        preview.warn_of_gaps();
+
+        let mut forecast = survey.forecast;
+        for entry in &mut forecast.nodes {
+            entry.evictions = preview.evictions.remove(&entry.name).unwrap_or_default();
+        }
+        if let Some(holds) = &holds {
+            forecast.held = !holds.is_empty();
+        }
+        let unknown = if holds.is_none() { &["held"][..] } else { &[] };
+        let failure = (self.fail_on)
+            .check(&preview, &self.other_findings(&forecast), unknown)
+            .err();
+        let findings = match args.preview.looks() {
+            true => preview.into_findings(),
+            false => Findings::default(),
         };
-        for line in Outline::of(&forecast, policy, detail).with_verdict(evictions_known, &holds) {
-            terminal::diff_line(line);
-        }
-    });
-    Ok(match args.exit_code && document.changed {
-        true => Exit::Changed,
-        false => Exit::Done,
-    })
-}
 
-/// Returns whether they are complete. `nodes` is sorted by name.
-async fn add_evictions(forecast: &mut Forecast, nodes: &[Value], source: Source<'_>) -> bool {
-    let changing = forecast
-        .nodes
-        .iter()
-        .filter(|entry| !entry.changes.is_empty());
-    let upheavals: Vec<_> = changing
-        .filter_map(|entry| {
-            let at = nodes
-                .binary_search_by_key(&entry.name.as_str(), name_of)
-                .ok()?;
-            Some(Upheaval::of(&nodes[at], &entry.changes))
-        })
-        .collect();
-    if !source.knows("Pod") && upheavals.iter().any(Upheaval::may_evict) {
-        terminal::warn("there is no pod among the objects, so evictions are not shown");
-        return false;
-    }
-    match pods::evictions(source, &upheavals).await {
-        Ok(mut by_node) => {
-            for entry in &mut forecast.nodes {
-                entry.evictions = by_node.remove(&entry.name).unwrap_or_default();
-            }
-            true
-        }
-        Err(error) => {
-            terminal::warn(format_args!("cannot tell which pods are evicted: {error}"));
-            false
-        }
-    }
-}
-
-/// A forecast without its evictions, and the objects that it was made from.
-pub struct Survey {
-    pub forecast: Forecast,
-    pub daemon_sets: DaemonSets,
-    pub nodes: Vec<Value>,
-    /// Only those whose metadata would change.
-    pub secrets: Vec<Value>,
-}
-
-impl Survey {
-    pub async fn take(policy: &Policy, source: Source<'_>, excluded: &[String]) -> Result<Self> {
-        let mut forecaster = Forecaster::new(policy);
-        let nodes = source.nodes().await?;
-        let daemon_sets = daemon_sets::read(source, policy).await;
-        for object in &nodes {
-            let (node, annotations) = (source::node(object)?, untyped::annotations_of(object));
-            daemon_sets.with_facts(&node, Timestamp::now(), |facts| {
-                if let Some(entry) = forecaster.node(&node, &annotations, facts) {
-                    entry.problems.extend(daemon_sets::problems(
-                        &daemon_sets,
-                        &node,
-                        &entry.changes,
-                        &entry.gates,
-                    ));
-                }
-            });
-        }
-        let mut secrets = Vec::new();
-        // Without Secret rules, nobody needs the right to read Secrets.
-        if policy.secret_rule_names().next().is_some() {
-            let (now, mut unreadable) = (Timestamp::now(), Ok(()));
-            let visit = |mut object: Value| {
-                if source::namespace_of(&object).is_empty() {
-                    object["metadata"]["namespace"] = "default".into();
-                }
-                match source::secret(&object) {
-                    Ok(secret) if rules::is_exempt(&secret, excluded) => {}
-                    Ok(secret) if forecaster.secret(&secret, now) => secrets.push(object),
-                    Ok(_) => {}
-                    Err(problem) => unreadable = Err(problem),
-                }
+        let document = Document {
+            changed: forecast.changes_anything(),
+            paused: policy.is_paused(),
+            evictions_known,
+            holds: holds.as_deref().unwrap_or_default(),
+            forecast: &forecast,
+            findings: &findings,
+            error: failure.as_ref().map(|failure| failure.message.as_str()),
+        };
+        args.output.print(&document, || {
+            let detail = if args.full {
+                Detail::Full
+            } else {
+                Detail::Brief
             };
-            let listed = source.for_each("Secret", Filter::default(), visit).await;
-            listed.context("cannot list Secrets, for which the policy has rules")?;
-            unreadable?;
-        }
-        Ok(Self {
-            forecast: forecaster.finish(),
-            daemon_sets,
-            nodes,
-            secrets,
+            let outline = Outline::of(&forecast, policy, detail).with_consequences(&findings);
+            for line in outline.with_verdict(evictions_known, document.holds) {
+                terminal::diff_line(line);
+            }
+        });
+        failure.iter().for_each(terminal::error);
+        Ok(match failure {
+            Some(_) => Exit::Failed,
+            None if args.exit_code && document.changed => Exit::Changed,
+            None => Exit::Done,
         })
+    }
+
+    /// Also returns whether its evictions are complete.
+    async fn preview(
+        &self,
+        survey: &Survey,
+        running: Option<Workloads>,
+    ) -> Result<(Preview, bool)> {
+        let sites = survey.sites()?;
+        Ok(match self.source {
+            Source::Files(saved) => {
+                let known = saved.has("Pod") || !sites.may_evict();
+                (saved.preview(&sites), known)
+            }
+            Source::Cluster(cluster) => {
+                let preview = match self.args.preview.looks() {
+                    true => Preview::take(cluster, sites, running).await,
+                    false => Preview::of_evictions(cluster, sites).await,
+                };
+                let known = preview.unlisted.is_none();
+                (preview, known)
+            }
+        })
+    }
+
+    /// Those of [`FailOn::OF_PLANS`] that hold.
+    fn other_findings(&self, forecast: &Forecast) -> Vec<&'static str> {
+        let (nodes, secrets) = (&forecast.nodes, &forecast.secrets);
+        let mut rules = forecast.rules.iter();
+        let no_match = rules.any(|rule| rule.matches == 0 && self.source.knows(rule.kind));
+        let audit = nodes.iter().any(|node| !node.audit.is_empty())
+            || secrets.iter().any(|secret| !secret.audit.is_empty());
+
+        // A plan does not otherwise show the policy's own warnings.
+        let mut lints = Vec::new();
+        if self.fail_on.names("warning") {
+            lints = self.policy.warnings();
+            lints.iter().for_each(terminal::warn);
+        }
+        let warning = !lints.is_empty()
+            || (nodes.iter()).any(|node| !node.problems.is_empty() || !node.undeclared.is_empty())
+            || secrets.iter().any(|secret| !secret.violations.is_empty());
+
+        let found = [
+            ("held", forecast.held),
+            ("no-match", no_match),
+            ("audit", audit),
+            ("warning", warning),
+        ];
+        (found
+            .into_iter()
+            .filter_map(|(id, holds)| holds.then_some(id)))
+        .collect()
     }
 }

@@ -9,6 +9,7 @@ use nodestamp_shared::nodes::release::{self, Recorded};
 use nodestamp_shared::{input::invalid::Invalid, policy::Policy};
 use serde_json::Value;
 
+use super::objects::Packed;
 use super::source::{self, Source};
 use super::sync;
 use crate::cluster::ConnectionArgs;
@@ -79,7 +80,7 @@ pub async fn run(args: &ReleaseArgs, connection: &ConnectionArgs) -> Result<Exit
         },
     };
     let (source, selection) = (Source::Cluster(&pipeline.cluster), Selection::all("node"));
-    let nodes = sync::found("Node", source.nodes().await?);
+    let nodes = sync::found("Node", source.nodes().await?.iter().map(Packed::unpack));
     if nodes.is_empty() {
         terminal::note("no nodes found");
     }

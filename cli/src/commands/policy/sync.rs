@@ -16,9 +16,10 @@ use nodestamp_shared::{
 };
 use serde_json::Value;
 
+use super::objects::Packed;
 use super::outline::{Detail, Outline};
-use super::plan::Survey;
 use super::source::{self, Source, name_of, namespace_of};
+use super::survey::Survey;
 use super::{daemon_sets, holds};
 use crate::cluster::install::{Install, Stored};
 use crate::cluster::{ConnectionArgs, Kind, Target};
@@ -78,7 +79,11 @@ pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
         daemon_sets: &survey.daemon_sets,
     };
     let secret_planner = SecretPlanner(&policy);
-    let mut jobs = Pipeline::plan_found(found("Node", survey.nodes), &nodes, &node_planner);
+    let mut jobs = Pipeline::plan_found(
+        found("Node", survey.nodes.iter().map(Packed::unpack)),
+        &nodes,
+        &node_planner,
+    );
     note_pace(&jobs, &policy);
     let node_count = jobs.len();
     jobs.extend(Pipeline::plan_found(
@@ -158,8 +163,8 @@ async fn what_is_held(
     if !guards_workloads(policy.rollout()) && !own.any(guards_workloads) {
         return Ok(None);
     }
-    let Some(holds) = holds::foresee(policy, survey, install.history().await?, source).await?
-    else {
+    let foresight = holds::foresee(policy, survey, install.history().await?, source).await?;
+    let Some(holds) = foresight.holds else {
         return Ok(Some("makes changes that the server may hold".to_owned()));
     };
     let holds = holds
@@ -241,7 +246,7 @@ async fn stop_on_objection(install: &Install<'_>, policy: &Policy, stopped: &mut
     std::future::pending().await
 }
 
-pub(super) fn found(kind: &'static str, objects: Vec<Value>) -> Vec<Found> {
+pub(super) fn found(kind: &'static str, objects: impl IntoIterator<Item = Value>) -> Vec<Found> {
     let kind = Rc::new(Kind::of(kind));
     let found = |object: Value| Found {
         target: Target::new(kind.clone(), namespace_of(&object), name_of(&object)),

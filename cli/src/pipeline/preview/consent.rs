@@ -76,6 +76,21 @@ pub struct PreviewArgs {
     preview: bool,
 }
 
+impl PreviewArgs {
+    /// Whether to look beyond evictions.
+    pub fn looks(&self) -> bool {
+        self.preview
+    }
+
+    pub fn fail_on(&self) -> Result<FailOn, Invalid> {
+        let fail_on = FailOn::new(&self.fail_on)?;
+        if !self.preview {
+            fail_on.require_no_consequence()?;
+        }
+        Ok(fail_on)
+    }
+}
+
 /// Which deletions of pods a script must agree to. Of all else it only gets a warning.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Guard {
@@ -101,12 +116,8 @@ impl Consent {
         args: &PreviewArgs,
         guard: Guard,
     ) -> Result<Self, Invalid> {
-        let fail_on = FailOn::new(&args.fail_on)?;
-        if !args.preview {
-            fail_on.require_no_consequence()?;
-        }
         Ok(Self {
-            fail_on,
+            fail_on: args.fail_on()?,
             looks: args.preview,
             guard,
             ..Self::to_evictions(evictions)
@@ -202,7 +213,7 @@ impl Consent {
         let (preview, guarded) = (&previewed.preview, previewed.guarded_evictions);
         show(jobs, preview, write);
         let refusal = |cause: &str| Invalid::new(format!("refused: {cause}; nothing was changed"));
-        if let Err(failure) = self.fail_on.check(preview, &[]) {
+        if let Err(failure) = self.fail_on.check(preview, &[], &[]) {
             return Err(Invalid {
                 hint: failure.hint,
                 ..refusal(&failure.message)
@@ -295,7 +306,11 @@ fn show(jobs: &[Job<'_>], preview: &Preview, write: &WriteArgs) {
         true => terminal::note,
         false => terminal::warn,
     };
-    preview.findings().brief_lines().into_iter().for_each(say);
+    preview
+        .findings()
+        .brief_lines("-o json")
+        .into_iter()
+        .for_each(say);
 }
 
 fn show_pods(jobs: &[Job<'_>]) {

@@ -56,7 +56,7 @@ impl FailOn {
         })
     }
 
-    fn names(&self, id: &str) -> bool {
+    pub fn names(&self, id: &str) -> bool {
         self.ids.contains(ANY) || self.ids.contains(id)
     }
 
@@ -69,9 +69,14 @@ impl FailOn {
         Err(Invalid::new(problem).hint("give only one of them"))
     }
 
-    /// Fails if it names something that was found, or that could not be judged at all. `besides`
-    /// are the ids of findings that are no consequences.
-    pub fn check(&self, preview: &Preview, besides: &[&str]) -> Result<(), Invalid> {
+    /// Fails if it names something that was found, or that could not be judged at all. Of the
+    /// findings that are no consequences, `besides` were found and `unknown` could not be judged.
+    pub fn check(
+        &self,
+        preview: &Preview,
+        besides: &[&str],
+        unknown: &[&str],
+    ) -> Result<(), Invalid> {
         let named = |ids: BTreeSet<&str>| {
             let named: Vec<_> = ids.into_iter().filter(|id| self.names(id)).collect();
             (!named.is_empty()).then(|| named.join(", "))
@@ -81,7 +86,12 @@ impl FailOn {
             return Err(Invalid::new(format!("{} found {ids}", self.source)));
         }
         let blind_to = preview.gaps.iter().flat_map(|gap| gap.blind_to);
-        match named(blind_to.map(|id| id.as_str()).collect()) {
+        match named(
+            blind_to
+                .map(|id| id.as_str())
+                .chain(unknown.iter().copied())
+                .collect(),
+        ) {
             Some(ids) => Err(
                 Invalid::new(format!("{} cannot rule out {ids}", self.source))
                     .hint("the warnings above say what could not be read"),

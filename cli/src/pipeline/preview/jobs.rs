@@ -101,7 +101,7 @@ pub(super) async fn evictions(cluster: &Cluster, jobs: &[Job<'_>], guard: Guard)
         };
         sites.add(Site::of(&edit.before), after);
     }
-    let preview = Look::new(cluster, sites).at_evictions().await;
+    let preview = Preview::of_evictions(cluster, sites).await;
     JobsPreview {
         guarded_evictions: preview.evictions.values().map(Vec::len).sum(),
         preview,

@@ -2,7 +2,7 @@
 //!
 //! A cluster's nodes and pods can take a minute to list, and most changes touch one node. So the
 //! look starts with that node's pods, the controllers' templates, which stand for the pods
-//! elsewhere, and a few other nodes. Whatever finds a place among those is settled. It reads more
+//! elsewhere, and one other node. Whatever finds a place among those is settled. It reads more
 //! only while something seems to be left without one.
 
 use std::cell::RefCell;
@@ -10,19 +10,19 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use nodestamp_shared::model::{node::Node, taint::Effect};
+use nodestamp_shared::model::node::Node;
 use nodestamp_shared::workloads::{ConsequenceId, Resource, Site, Workloads};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{OF_PODS, Preview, Sites};
-use crate::cluster::{ApiError, Cluster, Filter, Kind};
+use super::{OF_PODS, Preview, Sites, gains_no_execute, loses_a_label};
+use crate::cluster::{ApiError, Cluster, Filter, Freshness, Kind, Target};
 use crate::pipeline::references::Search;
 
 /// For more nodes or namespaces than this, one list of all pods costs less than a list for each.
 pub const MAX_LISTS: usize = 32;
-/// How many nodes to read at first, and then how many that resemble a changed one.
-const FIRST_NODES: usize = 3;
-const SIMILAR_NODES: usize = 8;
+/// How many nodes that resemble a changed one are tried before all are listed.
+const SIMILAR_NODES: usize = 5;
 /// How long the search for `referenced` may take.
 const SEARCH_TIME: Duration = Duration::from_secs(5);
 
@@ -30,9 +30,31 @@ pub(super) struct Look<'a> {
     cluster: &'a Cluster,
     sites: Sites,
     workloads: RefCell<Workloads>,
+    /// The kinds that it started with, whole.
+    given: &'static [Resource],
     has_all_pods: bool,
+    freshness: Freshness,
     /// Its gaps, so far.
     preview: Preview,
+}
+
+impl Preview {
+    /// Judges a change against the live cluster. What cannot be read becomes a gap. `running`
+    /// is all of [`Resource::RUNNING`], if the caller has listed that already.
+    pub async fn take(cluster: &Cluster, sites: Sites, running: Option<Workloads>) -> Self {
+        let mut look = Look::new(cluster, sites);
+        if let Some(running) = running {
+            look.workloads = running.into();
+            look.given = &Resource::RUNNING;
+        }
+        look.at_everything().await;
+        look.finish().await
+    }
+
+    /// Only which pods the change deletes.
+    pub async fn of_evictions(cluster: &Cluster, sites: Sites) -> Self {
+        Look::new(cluster, sites).at_evictions().await
+    }
 }
 
 impl<'a> Look<'a> {
@@ -41,7 +63,9 @@ impl<'a> Look<'a> {
             cluster,
             sites,
             workloads: RefCell::default(),
+            given: &[],
             has_all_pods: false,
+            freshness: Freshness::Latest,
             preview: Preview::default(),
         }
     }
@@ -51,7 +75,7 @@ impl<'a> Look<'a> {
     }
 
     /// Reads only what tells which pods are deleted, and returns only that.
-    pub async fn at_evictions(mut self) -> Preview {
+    async fn at_evictions(mut self) -> Preview {
         self.read_daemon_sets().await;
         let at_risk = self.nodes_at_risk();
         self.read_pods_on(&at_risk).await;
@@ -69,11 +93,15 @@ impl<'a> Look<'a> {
         if nodes.is_empty() {
             return;
         }
-        let total = self.read_first_nodes().await;
+        let total = self.read_first_node().await;
         self.read_daemon_sets().await;
         // A pod that waits for a node has the empty name for it.
         nodes.push(String::new());
         self.has_all_pods = total.is_some_and(|total| total <= MAX_LISTS);
+        // Consent to evictions rests on the latest pods. A warning can do with those of a moment ago.
+        if !self.has_all_pods && nodes.len() <= MAX_LISTS && self.nodes_at_risk().is_empty() {
+            self.freshness = Freshness::Cached;
+        }
         if self.read_pods_on(&nodes).await {
             self.read_templates().await;
             self.read_volumes().await;
@@ -110,10 +138,13 @@ impl<'a> Look<'a> {
     }
 
     async fn read(&self, resource: Resource, filter: Filter<'_>) -> Result<(), ApiError> {
+        if self.given.contains(&resource) {
+            return Ok(());
+        }
         let add = |object: &RawValue| self.workloads.borrow_mut().add_json(resource, object);
         let kind = Kind::of(resource.kind);
         self.cluster
-            .for_each_raw(&kind, filter, add)
+            .for_each_as_of(self.freshness, &kind, filter, add)
             .await
             .map(drop)
     }
@@ -219,35 +250,53 @@ impl<'a> Look<'a> {
     }
 
     /// Returns how many nodes the cluster has, if that is known.
-    async fn read_first_nodes(&mut self) -> Option<usize> {
+    async fn read_first_node(&mut self) -> Option<usize> {
         if self.sites.complete {
             return Some(self.sites.before.len());
         }
-        let (kind, mut read) = (Kind::of("Node"), 0);
-        let add = |node: &RawValue| {
-            read += 1;
-            add_unchanged(&mut self.sites, node)
-        };
-        let page = (self.cluster).sample(&kind, Filter::default(), FIRST_NODES, add);
+        let add = |node: &RawValue| add_unchanged(&mut self.sites, node);
         // A failure matters only if the nodes are needed, and then they are asked for again.
-        let total = page.await.ok()?.remaining()? + read;
+        let total = self.cluster.first(&Kind::of("Node"), add).await.ok()??;
         self.sites.complete = total <= self.sites.before.len();
         Some(total)
     }
 
-    async fn read_more_nodes(&mut self) {
-        let kind = Kind::of("Node");
-        if let Some(labels) = self.similar_nodes() {
-            let filter = Filter {
-                labels: Some(&labels),
-                ..Filter::default()
-            };
-            let add = |node: &RawValue| add_unchanged(&mut self.sites, node);
-            let sampled = self.cluster.sample(&kind, filter, SIMILAR_NODES, add).await;
-            if sampled.is_ok() && !self.is_in_doubt() {
-                return;
+    /// Returns whether that settled the doubt.
+    async fn read_similar_nodes(&mut self) -> Result<bool, ApiError> {
+        let (kind, labels) = (Kind::of("Node"), self.similar_nodes());
+        let filter = Filter {
+            labels: labels.as_deref(),
+            ..Filter::default()
+        };
+        for name in self
+            .cluster
+            .some_names(&kind, filter, SIMILAR_NODES)
+            .await?
+        {
+            if self.sites.names.contains(name.as_str()) {
+                continue;
+            }
+            // Read afresh: the command before this one may have just closed it.
+            let object = self
+                .cluster
+                .get(&Target::new(kind.clone(), "", &name))
+                .await?;
+            if let Some(node) = object.and_then(|object| Node::deserialize(object).ok()) {
+                let site = Site::of(&node);
+                self.sites.add(site.clone(), site);
+            }
+            if !self.is_in_doubt() {
+                return Ok(true);
             }
         }
+        Ok(false)
+    }
+
+    async fn read_more_nodes(&mut self) {
+        if !self.has_all_pods && self.read_similar_nodes().await.unwrap_or(false) {
+            return;
+        }
+        let kind = Kind::of("Node");
         let add = |node: &RawValue| add_unchanged(&mut self.sites, node);
         match self
             .cluster
@@ -312,12 +361,4 @@ fn add_unchanged(sites: &mut Sites, node: &RawValue) -> serde_json::Result<()> {
     let site = Site::of(&serde_json::from_str::<Node>(node.get())?);
     sites.add(site.clone(), site);
     Ok(())
-}
-
-fn gains_no_execute(before: &Site, after: &Site) -> bool {
-    (after.taints_since(before)).any(|taint| taint.effect == Effect::NoExecute)
-}
-
-fn loses_a_label(before: &Site, after: &Site) -> bool {
-    (before.labels.iter()).any(|(key, value)| after.labels.get(key) != Some(value))
 }

@@ -17,6 +17,7 @@ mod look;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use nodestamp_shared::model::taint::Effect;
 use nodestamp_shared::workloads::{
     Consequence, ConsequenceId, NodeKey, Site, Workloads, eviction::Eviction, vanishing_labels,
 };
@@ -53,8 +54,14 @@ impl Sites {
     }
 
     /// The nodes whose change could shut a pod out.
-    fn narrowed(&self) -> impl Iterator<Item = (&Site, &Site)> {
+    pub fn narrowed(&self) -> impl Iterator<Item = (&Site, &Site)> {
         (self.pairs()).filter(|(before, after)| after.may_shut_out_since(before))
+    }
+
+    /// Whether it has a change of the kinds that usually delete pods.
+    pub fn may_evict(&self) -> bool {
+        (self.pairs())
+            .any(|(before, after)| gains_no_execute(before, after) || loses_a_label(before, after))
     }
 
     fn relabels(&self) -> bool {
@@ -72,6 +79,14 @@ impl Sites {
     }
 }
 
+fn gains_no_execute(before: &Site, after: &Site) -> bool {
+    (after.taints_since(before)).any(|taint| taint.effect == Effect::NoExecute)
+}
+
+fn loses_a_label(before: &Site, after: &Site) -> bool {
+    (before.labels.iter()).any(|(key, value)| after.labels.get(key) != Some(value))
+}
+
 /// Something that could not be judged.
 pub struct Gap {
     /// What, and why.
@@ -81,7 +96,7 @@ pub struct Gap {
 }
 
 /// What cannot be judged without pods.
-const OF_PODS: &[ConsequenceId] = &[
+pub const OF_PODS: &[ConsequenceId] = &[
     ConsequenceId::Stranded,
     ConsequenceId::Evicted,
     ConsequenceId::Deselected,
@@ -146,7 +161,14 @@ impl Preview {
         self.consequences.sort();
     }
 
-    pub fn findings(&self) -> Findings {
+    pub fn into_findings(self) -> Findings {
+        Findings {
+            consequences: self.consequences,
+            consequences_known: self.gaps.is_empty(),
+        }
+    }
+
+    fn findings(&self) -> Findings {
         Findings {
             consequences: self.consequences.clone(),
             consequences_known: self.gaps.is_empty(),

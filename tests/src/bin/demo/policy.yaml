@@ -1,4 +1,4 @@
-version: 1
+version: 2
 nodes:
   - name: gpu-pool
     match: {selector: example.com/pool=gpu}

@@ -1,8 +1,8 @@
-//! Refusing a saved object that would be misread.
+//! Reading one object, and refusing a saved one that would be misread.
 
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::taint::{Effect, Taint};
-use nodestamp_shared::model::untyped::is_core;
+use nodestamp_shared::model::{node::Node, object::Object, untyped::is_core};
 use nodestamp_shared::secrets::{limits, value::SecretValue};
 use serde::Deserialize;
 use serde_json::Value;
@@ -10,7 +10,23 @@ use serde_json::Value;
 use super::HINT;
 use super::split::Entry;
 use crate::cluster::drop_managed_fields;
-use crate::commands::policy::source;
+
+pub fn node(object: &Value) -> Result<Node, Invalid> {
+    Node::deserialize(object).map_err(|error| Invalid::new(format!("cannot read a node: {error}")))
+}
+
+/// serde's message could quote a value, so it is dropped.
+pub fn secret(object: &Value) -> Result<Object<'_>, Invalid> {
+    Object::deserialize(object).map_err(|_| Invalid::new("a field of a Secret has the wrong type"))
+}
+
+pub fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+pub fn namespace_of(object: &Value) -> &str {
+    object["metadata"]["namespace"].as_str().unwrap_or_default()
+}
 
 /// `number` is the object's place in its file.
 pub fn has_type(number: usize, entry: &Entry) -> Result<(), Invalid> {
@@ -110,7 +126,7 @@ fn check(object: &Value) -> Result<(), Invalid> {
         }
     }
     if is_core(object, "Secret") {
-        return source::secret(object).map(drop);
+        return secret(object).map(drop);
     }
     let taints = Option::<Vec<Taint>>::deserialize(&object["spec"]["taints"])
         .map_err(|error| Invalid::new(format!("spec.taints: {error}")))?;
@@ -124,7 +140,7 @@ fn check(object: &Value) -> Result<(), Invalid> {
                 .hint("use NoSchedule, PreferNoSchedule or NoExecute"),
         );
     }
-    source::node(object).map(drop)
+    node(object).map(drop)
 }
 
 /// As the API server does before anything else sees the Secret.

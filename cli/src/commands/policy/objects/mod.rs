@@ -4,6 +4,7 @@
 //! JSON streams, so its size does not matter. YAML is read whole.
 
 mod check;
+mod saved;
 mod split;
 
 use std::io::{self, Read};
@@ -14,6 +15,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use nodestamp_shared::input::{invalid::Invalid, text, yaml};
 use serde_json::Value;
 
+pub use self::check::{name_of, namespace_of, node, secret};
+pub use self::saved::{Packed, SAVE, Saved};
 use self::split::{Entry, Failure, LOGS_END, LOGS_START, Visit, split};
 use crate::console::input;
 

@@ -1,0 +1,85 @@
+//! What the policy wants of every node and Secret: where `policy plan` and `policy sync` start.
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use nodestamp_shared::fleet::DaemonSets;
+use nodestamp_shared::fleet::forecast::{Forecast, Forecaster};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::{model::untyped, policy::Policy, secrets::rules, workloads::Site};
+use serde_json::Value;
+
+use super::daemon_sets;
+use super::objects::Packed;
+use super::source::{self, Source};
+use crate::cluster::Filter;
+use crate::pipeline::preview::Sites;
+
+/// A forecast without its evictions, and the objects that it was made from.
+pub struct Survey {
+    pub forecast: Forecast,
+    pub daemon_sets: DaemonSets,
+    /// By name.
+    pub nodes: Vec<Packed>,
+    /// Only those whose metadata would change.
+    pub secrets: Vec<Value>,
+}
+
+impl Survey {
+    pub async fn take(policy: &Policy, source: Source<'_>, excluded: &[String]) -> Result<Self> {
+        let mut forecaster = Forecaster::new(policy);
+        let nodes = source.nodes().await?;
+        let daemon_sets = daemon_sets::read(source, policy).await;
+        for object in nodes.iter().map(Packed::unpack) {
+            let (node, annotations) = (source::node(&object)?, untyped::annotations_of(&object));
+            daemon_sets.with_facts(&node, Timestamp::now(), |facts| {
+                if let Some(entry) = forecaster.node(&node, &annotations, facts) {
+                    entry.problems.extend(daemon_sets::problems(
+                        &daemon_sets,
+                        &node,
+                        &entry.changes,
+                        &entry.gates,
+                    ));
+                }
+            });
+        }
+        let mut secrets = Vec::new();
+        // Without Secret rules, nobody needs the right to read Secrets.
+        if policy.secret_rule_names().next().is_some() {
+            let (now, mut unreadable) = (Timestamp::now(), Ok(()));
+            let visit = |mut object: Value| {
+                if source::namespace_of(&object).is_empty() {
+                    object["metadata"]["namespace"] = "default".into();
+                }
+                match source::secret(&object) {
+                    Ok(secret) if rules::is_exempt(&secret, excluded) => {}
+                    Ok(secret) if forecaster.secret(&secret, now) => secrets.push(object),
+                    Ok(_) => {}
+                    Err(problem) => unreadable = Err(problem),
+                }
+            };
+            let listed = source.for_each("Secret", Filter::default(), visit).await;
+            listed.context("cannot list Secrets, for which the policy has rules")?;
+            unreadable?;
+        }
+        Ok(Self {
+            forecast: forecaster.finish(),
+            daemon_sets,
+            nodes,
+            secrets,
+        })
+    }
+
+    /// Every node, before and after the forecast's changes.
+    pub fn sites(&self) -> Result<Sites, Invalid> {
+        let mut sites = Sites::default();
+        let entries = &self.forecast.nodes;
+        for node in &self.nodes {
+            let entry = entries.binary_search_by_key(&&node.name, |entry| &entry.name);
+            let before = Site::of(&node.node()?);
+            let after = before.after(entry.map_or(&[], |at| &entries[at].changes));
+            sites.add(before, after);
+        }
+        sites.complete = true;
+        Ok(sites)
+    }
+}
