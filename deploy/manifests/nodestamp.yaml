@@ -60,6 +60,16 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [list]
+  # For drains: to tell what blocks one, and when a workload has recovered.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
   # For the caBundle.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -54,6 +54,8 @@ tests:
       - {series: nodestamp_policy_current, values: 0+0x90}
       - {series: nodestamp_leader, values: 0+0x90}
       - {series: nodestamp_hold, values: 1+0x90}
+      - {series: nodestamp_drains_stalled, values: 1+0x90}
+      - {series: nodestamp_judgement_stalled, values: 1+0x90}
       - {series: nodestamp_paused, values: 1+0x90}
       - {series: 'nodestamp_nodes{state="failing"}', values: 2+0x90}
       - {series: nodestamp_oldest_gate_seconds, values: 0+60x90}
@@ -67,6 +69,8 @@ tests:
         expr: *firing
         exp_samples:
           - {value: 1, labels: '{alertname="NodestampCertificateExpiring"}'}
+          - {value: 1, labels: '{alertname="NodestampCannotJudge"}'}
+          - {value: 1, labels: '{alertname="NodestampDrainStalled"}'}
           - {value: 1, labels: '{alertname="NodestampGateStuck"}'}
           - {value: 1, labels: '{alertname="NodestampNoLeader"}'}
           - {value: 1, labels: '{alertname="NodestampNodesFailing"}'}

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::{
-    cluster::{self, lease::Election},
+    cluster::{self, Clients, lease::Election},
     flags::Flags,
     http::{self, Listener},
     reconcile,
@@ -58,11 +58,12 @@ async fn serve(flags: &Flags, admission_runtime: &Handle) -> Result<()> {
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    let client = if flags.needs_cluster() {
+    let clients = if flags.needs_cluster() {
         Some(cluster::connect(flags.kubeconfig.as_deref()).await?)
     } else {
         None
     };
+    let client = clients.as_ref().map(|clients| clients.usual.clone());
     let (tls, tls_upkeep) = Tls::start(&flags.tls, client.clone(), &flags.namespace)?;
     let (policy_sender, in_force) = watch::channel(InForce::default());
     let shared = Arc::new(Shared {
@@ -93,8 +94,8 @@ async fn serve(flags: &Flags, admission_runtime: &Handle) -> Result<()> {
     );
 
     let lead = async {
-        if let Some(client) = &client {
-            lead(flags, client, &shared).await;
+        if let Some(clients) = &clients {
+            lead(flags, clients, &shared).await;
         }
     };
     let stop = async {
@@ -132,7 +133,8 @@ async fn follow_policy(flags: &Flags, client: Option<Client>, sender: watch::Sen
 }
 
 /// Reconciles whenever this replica holds the Lease, until the server stops.
-async fn lead(flags: &Flags, client: &Client, shared: &Shared) {
+async fn lead(flags: &Flags, clients: &Clients, shared: &Shared) {
+    let client = &clients.usual;
     let identity = flags.identity.clone().unwrap_or_else(|| {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "nodestamp".to_owned());
         format!("{host}_{:08x}", fastrand::u32(..))
@@ -162,7 +164,7 @@ async fn lead(flags: &Flags, client: &Client, shared: &Shared) {
             tokio::select! {
                 biased;
                 () = election.keep(&term) => {}
-                () = reconcile::run(client, shared, &identity, &user.uid, &term) => {}
+                () = reconcile::run(clients, shared, &identity, &user.uid, &term) => {}
             }
             shared.metrics.leader.set(0);
             shared.metrics.clear_fleet();

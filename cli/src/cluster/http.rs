@@ -40,6 +40,8 @@ pub(super) struct Request<'a> {
     pub scrubber: Option<&'a Scrubber>,
     /// Takes the server's warnings, which are otherwise printed.
     pub warnings: Option<&'a RefCell<Vec<String>>>,
+    /// Whether a 429 asks every request to slow down. For an eviction it is a budget's answer.
+    pub may_be_throttled: bool,
 }
 
 impl Request<'_> {
@@ -51,6 +53,7 @@ impl Request<'_> {
             body: None,
             scrubber: None,
             warnings: None,
+            may_be_throttled: true,
         }
     }
 
@@ -164,7 +167,7 @@ impl Http {
                 return Ok(body);
             }
             let body = self.read(body, deadline).await.unwrap_or_default();
-            if code == 429 {
+            if code == 429 && request.may_be_throttled {
                 let resume = Instant::now() + retry_after(&head.headers);
                 if resume < deadline {
                     self.not_before.set(resume.max(self.not_before.get()));

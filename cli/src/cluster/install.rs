@@ -71,7 +71,7 @@ impl<'a> Install<'a> {
     }
 
     /// `given` is the server's namespace, if the user named it.
-    async fn locate(cluster: &'a Cluster, given: Option<&str>) -> Result<Self> {
+    pub async fn locate(cluster: &'a Cluster, given: Option<&str>) -> Result<Self> {
         let target = Target::new(Kind::of("ValidatingWebhookConfiguration"), "", NAME);
         let validating = match cluster.get(&target).await {
             Err(error) if error.code() == Some(403) => Value::Null,

@@ -15,6 +15,7 @@ mod watch;
 use ::http::Method;
 use anyhow::Result;
 use json_patch::Patch;
+use nodestamp_shared::fleet::Eviction;
 use nodestamp_shared::secrets::redact::Scrubber;
 use serde_json::{Value, json};
 
@@ -108,6 +109,23 @@ impl Cluster {
         };
         let error = self.http.json::<Value>(&request).await.err();
         (warnings.take(), error)
+    }
+
+    /// Asks the Eviction API, once.
+    pub(crate) async fn evict(&self, eviction: &Eviction) -> Result<(), ApiError> {
+        let mut target = Target::new(
+            Kind::of("Pod"),
+            eviction.pod.namespace(),
+            &eviction.pod.name,
+        );
+        target.subresource = Some("eviction".to_owned());
+        let request = Request {
+            method: Method::POST,
+            body: Some(("application/json", eviction.body().to_string().into())),
+            may_be_throttled: false,
+            ..Request::get(target.url())
+        };
+        self.http.json::<Value>(&request).await.map(drop)
     }
 
     /// Deletes `current` only: a 409 if the object has changed since. Returns what remains of an

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use crate::cluster::ConnectionArgs;
 use crate::commands::edit::{EditArgs, require_type};
 use crate::console::exit::Exit;
-use crate::pipeline::preview::{Consent, Guard, PreviewArgs, YesArg};
-use crate::pipeline::select::{SelectArgs, Selection, split_words};
+use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
+use crate::pipeline::rollout::DrainArgs;
+use crate::pipeline::select::{Keep, SelectArgs, Selection, split_words};
 use crate::report::{Listing, Report};
 use crate::{
     flags::WriteArgs,
@@ -39,9 +40,11 @@ pub struct LabelArgs {
     #[command(flatten)]
     edit: EditArgs,
     #[command(flatten)]
-    yes: YesArg,
+    evictions: EvictionArgs,
     #[command(flatten)]
     preview: PreviewArgs,
+    #[command(flatten)]
+    drain: DrainArgs,
     #[command(flatten)]
     pub write: WriteArgs,
 }
@@ -58,11 +61,17 @@ pub async fn run(args: &LabelArgs, connection: &ConnectionArgs) -> Result<Exit> 
     require_type("label", objects, &args.select)?;
     let mut selection = Selection::parse(objects, &args.select)?;
     args.edit.adjust(&mut selection, labels, &args.write);
-    let consent = Consent::new(&(&args.yes).into(), &args.preview, Guard::OwnTaints)?;
+    if args.drain.drain {
+        // A drain must know whether a node is ready.
+        selection.keep = Keep::NoManagedFields;
+    }
+    let consent = Consent::new(&args.evictions, &args.preview, Guard::OwnTaints)?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let jobs = pipeline.plan(&selection, &planner).await?;
     let mut report = Report::new(&args.write);
-    pipeline.write_with(&consent, jobs, &mut report).await;
+    pipeline
+        .write_or_drain(consent, &args.drain, jobs, &mut report)
+        .await?;
     Ok(report.finish())
 }
 

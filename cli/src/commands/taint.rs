@@ -10,7 +10,8 @@ use crate::cluster::{ConnectionArgs, Kind};
 use crate::commands::edit::EditArgs;
 use crate::console::exit::Exit;
 use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
-use crate::pipeline::select::{SelectArgs, Selection, split_words};
+use crate::pipeline::rollout::DrainArgs;
+use crate::pipeline::select::{Keep, SelectArgs, Selection, split_words};
 use crate::report::{Listing, Report};
 use crate::{
     flags::WriteArgs,
@@ -31,6 +32,7 @@ use crate::{
   nodestamp taint -l pool=gpu dedicated=gpu:NoSchedule legacy-
   nodestamp taint gpu-1 maintenance:NoExecute --dry-run
   nodestamp taint -l pool=db reserved:NoSchedule --fail-on stranded,closed
+  nodestamp taint -l pool=gpu dedicated=gpu:NoExecute --drain
   nodestamp taint --all --list"
 )]
 pub struct TaintArgs {
@@ -45,6 +47,8 @@ pub struct TaintArgs {
     evictions: EvictionArgs,
     #[command(flatten)]
     preview: PreviewArgs,
+    #[command(flatten)]
+    drain: DrainArgs,
     #[command(flatten)]
     pub write: WriteArgs,
 }
@@ -62,11 +66,17 @@ pub async fn run(args: &TaintArgs, connection: &ConnectionArgs) -> Result<Exit> 
         .require_work(taints, "taint", "KEY[=VALUE]:EFFECT")?;
     let mut selection = Selection::of_type("node", &names, &args.select)?;
     args.edit.adjust(&mut selection, taints, &args.write);
+    if args.drain.drain {
+        // A drain must know whether a node is ready.
+        selection.keep = Keep::NoManagedFields;
+    }
     let consent = Consent::new(&args.evictions, &args.preview, Guard::OwnTaints)?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let jobs = pipeline.plan(&selection, &planner).await?;
     let mut report = Report::new(&args.write);
-    pipeline.write_with(&consent, jobs, &mut report).await;
+    pipeline
+        .write_or_drain(consent, &args.drain, jobs, &mut report)
+        .await?;
     Ok(report.finish())
 }
 

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 /// How many consequences of one id a brief list shows.
 const PER_ID: usize = 5;
+const MAX_DRAIN_NOTES: usize = 10;
 
 /// The default says that nobody looked.
 #[derive(Default, Serialize)]
@@ -14,6 +15,8 @@ pub(crate) struct Findings {
     pub consequences: Vec<Consequence>,
     /// False if there may be others, which could not be judged.
     pub consequences_known: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub drain_notes: Vec<String>,
 }
 
 impl Findings {
@@ -28,6 +31,12 @@ impl Findings {
                     same[0].id
                 ));
             }
+        }
+        lines.extend(self.drain_notes.iter().take(MAX_DRAIN_NOTES).cloned());
+        if let Some(more @ 1..) = self.drain_notes.len().checked_sub(MAX_DRAIN_NOTES) {
+            lines.push(format!(
+                "and {more} more about the drain; -o json lists them"
+            ));
         }
         lines
     }

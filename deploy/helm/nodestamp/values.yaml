@@ -28,6 +28,10 @@ webhook:
   annotations:
     admissions.enforcer/disabled: "true"
 
+drain:
+  # Let the server evict pods, and leave an Event on them. Without this a drain waits and says so.
+  enabled: true
+
 joinGuard:
   # Have the API server put readiness.k8s.io/nodestamp:NoSchedule on each new node, so that one that
   # joins while no replica answers takes no pod until it is stamped. It needs MutatingAdmissionPolicy.

@@ -136,7 +136,7 @@ impl<'a> Update<'a> {
         match (kind, guard) {
             (StepKind::LiftGate, _) => true,
             // It goes with the last of the stamp, and only the reconciler can make all of that.
-            (StepKind::LiftJoinGuard, _) => false,
+            (StepKind::LiftJoinGuard | StepKind::EndDrain, _) => false,
             // Whether an earlier gate is still needed depends on facts that admission lacks.
             (StepKind::CloseGate { .. }, _) => is_caused(slot, want),
             _ if self.joining.frees(guard) => true,

@@ -4,6 +4,7 @@
 //! data:
 //!   paused: "true"
 //!   approve.3f9a1c22b7: '{"heldSince":"2027-01-05T02:00:00Z"}'
+//!   force.gpu-pool: 2027-01-05T02:10:00Z
 //! ```
 
 use std::collections::BTreeMap;
@@ -18,6 +19,7 @@ use crate::{Map, policy};
 pub const CONFIG_MAP: &str = "nodestamp-control";
 pub const PAUSED_KEY: &str = "paused";
 const APPROVAL_PREFIX: &str = "approve.";
+const FORCE_PREFIX: &str = "force.";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -25,6 +27,8 @@ pub struct Control {
     pub paused: bool,
     /// By the hold's id.
     approvals: BTreeMap<String, Approval>,
+    /// By rule: when someone let its drain evict bare and marked pods.
+    pub(super) forces: BTreeMap<String, Timestamp>,
 }
 
 /// The same rule can be held again under the same id, so an approval also says which time it means.
@@ -37,6 +41,12 @@ struct Approval {
 impl Control {
     /// From the ConfigMap's data. An approval that cannot be read approves nothing.
     pub fn read(data: &Map) -> Self {
+        let force = |(key, text): (&String, &String)| {
+            Some((
+                key.strip_prefix(FORCE_PREFIX)?.to_owned(),
+                text.parse().ok()?,
+            ))
+        };
         let approval = |(key, text): (&String, &String)| {
             let id = key.strip_prefix(APPROVAL_PREFIX)?;
             Some((id.to_owned(), serde_json::from_str(text).ok()?))
@@ -44,6 +54,7 @@ impl Control {
         Self {
             paused: policy::is_paused(data.get(PAUSED_KEY).map(String::as_str)),
             approvals: data.iter().filter_map(approval).collect(),
+            forces: data.iter().filter_map(force).collect(),
         }
     }
 
@@ -51,6 +62,11 @@ impl Control {
         let approval = self.approvals.get(&hold.id);
         approval.is_some_and(|approval| approval.held_since == hold.since)
     }
+}
+
+/// Lets the present drain of this rule evict bare pods, and those marked do-not-disrupt.
+pub fn force(data: &mut Map, rule: &str, now: Timestamp) {
+    data.insert(format!("{FORCE_PREFIX}{rule}"), now.to_string());
 }
 
 /// Enters approvals of the `chosen` holds in the ConfigMap's data, and drops those that are spent

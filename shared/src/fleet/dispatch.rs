@@ -5,13 +5,15 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
+    drain::Closed,
     engine::{Authority, Fleet},
+    harm::changes,
     member::{Harm, Member, Pending, Phase},
     message::{Notice, Outcome, Write},
 };
 use crate::{
     model::plan::{Change, Field, Plan},
-    nodes::step::StepKind,
+    nodes::{closing::closing_taint, step::StepKind},
     policy::{Guard, HoldReason},
 };
 
@@ -38,39 +40,102 @@ impl Scope {
     }
 }
 
+/// How far a node may go with changes that evict.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Permit {
+    None,
+    /// It has the turn.
+    Turn,
+    /// It has the turn, and its displaced pods have been moved.
+    Drained {
+        /// Some could not move, such as a DaemonSet's, and the write will delete them.
+        deletes_pods: bool,
+    },
+}
+
 enum Choice {
-    Write { plan: Plan, made: Vec<Pending> },
-    AwaitTurn(Duration),
-    BackOff(Timestamp),
+    Write {
+        plan: Plan,
+        made: Vec<Pending>,
+    },
+    /// Close it for a drain, and make the harmless changes.
+    Close(Plan),
+    /// Move the pods that these changes displace.
+    Drain(Vec<Change>),
+    AwaitTurn {
+        interval: Duration,
+        is_closed: bool,
+    },
+    WaitUntil(Timestamp, Phase),
     Wait(Phase),
 }
 
 impl Fleet {
     /// The node's next write. Without one, its phase says what it waits for.
-    pub(super) fn dispatch(&mut self, name: &str, has_turn: bool, now: Timestamp) -> Option<Write> {
-        let choice = self.choose(self.members.get(name)?, has_turn, now);
-        let mut write = None;
-        let phase = match choice {
+    pub(super) fn dispatch(&mut self, name: &str, permit: Permit, now: Timestamp) -> Option<Write> {
+        let member = self.members.get(name)?;
+        let write = |plan| Write {
+            node: name.to_owned(),
+            uid: member.node.uid.clone(),
+            resource_version: member.node.resource_version.clone(),
+            plan,
+            evicts: false,
+            is_paced: false,
+            closes: false,
+        };
+        let (phase, write) = match self.choose(member, permit, now) {
             Choice::Write { plan, made } => {
-                write = Some(self.begin_write(name, plan, &made, now));
-                Phase::Writing
+                let write = write(plan);
+                (
+                    Phase::Writing,
+                    Some(self.begin_write(write, &made, permit, now)),
+                )
             }
-            Choice::AwaitTurn(interval) => {
+            Choice::Close(plan) => {
+                let write = Write {
+                    closes: true,
+                    ..write(plan)
+                };
+                self.drains.closing += 1;
+                (Phase::Writing, Some(write))
+            }
+            Choice::Drain(_) => {
+                self.begin_drain(name, now);
+                (Phase::Draining, None)
+            }
+            Choice::AwaitTurn {
+                interval,
+                is_closed,
+            } => {
                 self.pace.enqueue(name, interval);
-                Phase::AwaitingTurn
+                if is_closed {
+                    self.members
+                        .get_mut(name)?
+                        .closed
+                        .get_or_insert_with(|| Closed::since(now).into());
+                }
+                (Phase::AwaitingTurn, None)
             }
-            Choice::BackOff(until) => {
+            Choice::WaitUntil(until, phase) => {
                 self.timers.insert((until, name.to_owned()));
-                Phase::BackingOff
+                (phase, None)
             }
-            Choice::Wait(phase) => phase,
+            Choice::Wait(phase) => (phase, None),
         };
         self.members.get_mut(name)?.phase = phase;
         self.changed = true;
         write
     }
 
-    fn choose(&self, member: &Member, has_turn: bool, now: Timestamp) -> Choice {
+    /// The changes that the node's drain is for, if it is still to go on.
+    pub(super) fn drainable_changes(&self, member: &Member, now: Timestamp) -> Option<Vec<Change>> {
+        match self.choose(member, Permit::Turn, now) {
+            Choice::Drain(changes) => Some(changes),
+            _ => None,
+        }
+    }
+
+    fn choose(&self, member: &Member, permit: Permit, now: Timestamp) -> Choice {
         let is_judged = member.due.ahead().all(|pending| self.may_make(pending));
         let resting = member.backoff.waits_until(now);
         let scopes: &[Scope] = match resting {
@@ -83,34 +148,76 @@ impl Fleet {
             None => &[Scope::Everything, Scope::Harmless],
         };
 
-        let mut turn = None;
-        for scope in scopes {
-            let allows = |pending: &Pending| scope.includes(pending) && self.may_make(pending);
-            if *scope != Scope::Everything && !member.due.ahead().any(allows) {
-                continue;
-            }
-            let (plan, made) = self.patch(member, now, allows);
-            let is_futile = plan.is_empty()
-                || (*scope != Scope::Everything && made.is_empty())
-                || (resting.is_some() && member.backoff.has_refused(&plan.changes));
-            match self.eviction_interval(&made) {
-                _ if is_futile => {}
-                Some(interval) if !has_turn => turn = turn.or(Some(interval)),
-                _ => {
-                    return Choice::Write {
-                        plan,
-                        made: made.into_iter().cloned().collect(),
-                    };
-                }
+        let mut waiting = None;
+        for choice in scopes
+            .iter()
+            .filter_map(|scope| self.choose_within(*scope, member, permit, now))
+        {
+            match choice {
+                Choice::Write { .. } | Choice::Close(_) | Choice::Drain(_) => return choice,
+                _ => waiting = waiting.or(Some(choice)),
             }
         }
-        match (turn, resting) {
-            (Some(interval), _) => Choice::AwaitTurn(interval),
-            (None, Some(until)) => Choice::BackOff(until),
-            _ if !is_judged => Choice::Wait(Phase::Unjudged),
-            _ if member.due.is_empty() => Choice::Wait(Phase::InLine),
-            _ => Choice::Wait(Phase::Held),
+        waiting.unwrap_or(match resting {
+            Some(until) => Choice::WaitUntil(until, Phase::BackingOff),
+            None if !is_judged => Choice::Wait(Phase::Unjudged),
+            None if member.due.is_empty() => Choice::Wait(Phase::InLine),
+            None => Choice::Wait(Phase::Held),
+        })
+    }
+
+    /// `None` if there is nothing to try within the scope.
+    fn choose_within(
+        &self,
+        scope: Scope,
+        member: &Member,
+        permit: Permit,
+        now: Timestamp,
+    ) -> Option<Choice> {
+        let allows = |pending: &Pending| scope.includes(pending) && self.may_make(pending);
+        if scope != Scope::Everything && !member.due.ahead().any(allows) {
+            return None;
         }
+        let is_worth_trying = |plan: &Plan| {
+            !plan.is_empty()
+                && (member.backoff.waits_until(now).is_none()
+                    || !member.backoff.has_refused(&plan.changes))
+        };
+        let (plan, made) = self.patch(member, now, &[], allows);
+        if !is_worth_trying(&plan) || (scope != Scope::Everything && made.is_empty()) {
+            return None;
+        }
+
+        let drained = || made.iter().filter(|pending| pending.drained);
+        let mut closings: Vec<_> = drained()
+            .map(|it| (closing_taint(&member.node, &it.step.change), it.step.rule()))
+            .collect();
+        let is_closed = !closings.is_empty();
+        closings.retain(|(taint, _)| !member.node.taints().contains(taint));
+        if !closings.is_empty() {
+            let is_harmless =
+                |pending: &Pending| Scope::Harmless.includes(pending) && self.may_make(pending);
+            let (plan, _) = self.patch(member, now, &closings, is_harmless);
+            return is_worth_trying(&plan).then_some(Choice::Close(plan));
+        }
+
+        let retry_at = member
+            .closed
+            .as_ref()
+            .and_then(|closed| closed.retry_at)
+            .filter(|at| is_closed && *at > now);
+        Some(match (self.eviction_interval(&made), permit, retry_at) {
+            (Some(_), Permit::None, Some(at)) => Choice::WaitUntil(at, Phase::Blocked),
+            (Some(interval), Permit::None, None) => Choice::AwaitTurn {
+                interval,
+                is_closed,
+            },
+            (_, Permit::Turn, _) if is_closed => Choice::Drain(changes(made.into_iter())),
+            _ => Choice::Write {
+                plan,
+                made: made.into_iter().cloned().collect(),
+            },
+        })
     }
 
     fn may_make(&self, pending: &Pending) -> bool {
@@ -125,7 +232,7 @@ impl Fleet {
 
     /// How long after the last eviction these changes may be made, if they evict.
     fn eviction_interval(&self, made: &[&Pending]) -> Option<Duration> {
-        let evicting = made.iter().filter(|pending| is_paced(pending));
+        let evicting = made.iter().filter(|pending| takes_a_turn(pending));
         evicting
             .map(|pending| {
                 self.policy
@@ -135,8 +242,14 @@ impl Fleet {
             .max()
     }
 
-    fn begin_write(&mut self, name: &str, plan: Plan, made: &[Pending], now: Timestamp) -> Write {
-        let member = &self.members[name];
+    fn begin_write(
+        &mut self,
+        write: Write,
+        made: &[Pending],
+        permit: Permit,
+        now: Timestamp,
+    ) -> Write {
+        let member = &self.members[&write.node];
         for pending in made {
             let rollout = self.policy.rollout_of(pending.step.rule());
             let counts = self.authority == Authority::Ledger
@@ -150,25 +263,27 @@ impl Fleet {
                     .count(&pending.step.change, lasting, member.id, now);
             }
         }
-        let evicts = made.iter().any(is_paced);
+        let evicts = made.iter().any(takes_a_turn);
         if evicts {
-            self.pace.start(name);
+            self.pace.start(&write.node);
         }
+        let asks_for_pace = |it: &Pending| self.policy.rollout_of(it.step.rule()).paces_drains;
+        let is_paced = match permit {
+            Permit::Drained { deletes_pods } => deletes_pods || made.iter().any(asks_for_pace),
+            Permit::None | Permit::Turn => evicts,
+        };
         Write {
-            node: name.to_owned(),
-            uid: member.node.uid.clone(),
-            resource_version: member.node.resource_version.clone(),
-            plan,
             evicts,
+            is_paced,
+            ..write
         }
     }
 
     pub(super) fn patched(&mut self, write: &Write, outcome: Outcome, now: Timestamp) {
+        self.drains.closing -= usize::from(write.closes);
         if write.evicts {
-            self.pace.finish(
-                matches!(outcome, Outcome::Stored(_) | Outcome::Unknown(_)),
-                now,
-            );
+            let may_be_stored = matches!(outcome, Outcome::Stored(_) | Outcome::Unknown(_));
+            self.pace.finish(write.is_paced && may_be_stored, now);
         }
         if self
             .members
@@ -230,6 +345,6 @@ impl Fleet {
     }
 }
 
-pub(super) fn is_paced(pending: &Pending) -> bool {
-    pending.step.kind == StepKind::Evict && pending.harm != Harm::Free
+pub(super) fn takes_a_turn(pending: &Pending) -> bool {
+    pending.drained || (pending.step.kind == StepKind::Evict && pending.harm != Harm::Free)
 }

@@ -57,7 +57,7 @@ impl Fleet {
     /// If the policy is not the one that was judged last, sets aside the holds and passes that no
     /// longer fit it. Under a pause nothing is due, so that waits for the pause's end.
     pub(super) fn begin_edit(&mut self, now: Timestamp) {
-        if self.authority == Authority::Consent
+        if self.authority != Authority::Ledger
             || self.policy.is_paused()
             || self.ledger.has_judged(&self.policy)
         {
@@ -207,6 +207,7 @@ impl Fleet {
             rule,
             version,
             reasons,
+            force: false,
             nodes: NodeSet::of(nodes),
         });
     }

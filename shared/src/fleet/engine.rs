@@ -11,6 +11,8 @@ use super::{
     backoff::Backoff,
     control::Control,
     daemon_sets::{DaemonSetNews, DaemonSets},
+    dispatch::Permit,
+    drain::Drains,
     edit::Edit,
     judge::Survey,
     ledger::Ledger,
@@ -18,7 +20,7 @@ use super::{
     message::{Action, Event, Notice},
     pace::{Move, Pace},
 };
-use crate::policy::Policy;
+use crate::{model::node::Node, policy::Policy};
 
 /// All replicas claim the turn under one name, because the Lease already keeps them apart.
 const SERVER: &str = "server";
@@ -28,7 +30,9 @@ const SERVER: &str = "server";
 pub(super) enum Authority {
     /// A judgement, which is entered in the ledger.
     Ledger,
-    /// A person who has seen the plan.
+    /// A person who has seen the plan. One judgement remains to be made, of which changes take a drain.
+    FreshConsent,
+    /// The same person. What has become due since, they have not seen.
     Consent,
 }
 
@@ -47,6 +51,8 @@ pub struct Fleet {
     /// When to look at a node again.
     pub(super) timers: BTreeSet<(Timestamp, String)>,
     pub(super) pace: Pace,
+    pub(super) drains: Drains,
+    pub(super) forces_drains: bool,
 
     pub(super) ledger: Ledger,
     /// The policy that the ledger names, if it is known.
@@ -94,7 +100,16 @@ impl Fleet {
     ///
     /// `name` is theirs alone, and `last_eviction` is the one in the server's status.
     pub fn consented(policy: Arc<Policy>, name: &str, last_eviction: Option<Timestamp>) -> Self {
-        Self::with(Authority::Consent, policy, Pace::new(name, last_eviction))
+        Self::with(
+            Authority::FreshConsent,
+            policy,
+            Pace::new(name, last_eviction),
+        )
+    }
+
+    /// Lets every drain evict bare pods, and those marked do-not-disrupt.
+    pub fn force_drains(&mut self) {
+        self.forces_drains = true;
     }
 
     fn with(authority: Authority, policy: Arc<Policy>, pace: Pace) -> Self {
@@ -109,6 +124,8 @@ impl Fleet {
             queue: VecDeque::new(),
             timers: BTreeSet::new(),
             pace,
+            drains: Drains::default(),
+            forces_drains: false,
             ledger: Ledger::default(),
             judged: None,
             for_joining: None,
@@ -163,7 +180,10 @@ impl Fleet {
             Event::Turn(answer) => {
                 self.changed = true;
                 self.pace.swapped(answer, now);
+                self.turn_swapped(now);
             }
+            Event::Inspected(inspection, answer) => self.inspected(&inspection, answer, now),
+            Event::Evicted(eviction, outcome) => self.evicted(&eviction, outcome, now),
             Event::Published(answer) => self.note_published(answer),
         }
     }
@@ -187,7 +207,9 @@ impl Fleet {
         if survey.is_some() {
             return survey;
         }
-        self.outbox.pop_front().or_else(|| self.next_write(now))
+        (self.outbox.pop_front())
+            .or_else(|| self.next_write(now))
+            .or_else(|| self.next_inspection(now))
     }
 
     /// When time alone will give another action.
@@ -199,7 +221,13 @@ impl Fleet {
         let timer = self.timers.first().map(|(at, _)| *at);
         let patience = self.edit.as_ref().and_then(|edit| edit.patient_until);
         // No survey starts while an edit is patient.
-        let times = [timer, patience.or(retry), self.tidy_at, self.pace.wake()];
+        let times = [
+            timer,
+            patience.or(retry),
+            self.tidy_at,
+            self.drain_wake(),
+            self.pace.wake().filter(|_| self.drains.closing == 0),
+        ];
         times.into_iter().flatten().min().filter(|_| self.complete)
     }
 
@@ -230,6 +258,10 @@ impl Fleet {
         !is_due || self.policy.is_paused() || self.survey_error.is_some()
     }
 
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.members.get(name).map(|member| &member.node)
+    }
+
     pub fn phase(&self, node: &str) -> Option<Phase> {
         self.members.get(node).map(|member| member.phase)
     }
@@ -243,8 +275,12 @@ impl Fleet {
         self.members.values().map(Box::as_ref)
     }
 
+    pub(super) fn send(&mut self, action: Action) {
+        self.outbox.push_back(action);
+    }
+
     pub(super) fn tell(&mut self, notice: Notice) {
-        self.outbox.push_back(Action::Tell(notice));
+        self.send(Action::Tell(notice));
     }
 
     pub(super) fn publish(&mut self) {
@@ -295,20 +331,19 @@ impl Fleet {
         self.assess_all(now);
     }
 
+    /// The queue comes before any turn, so that every node of a drain is closed before a pod moves.
     fn next_write(&mut self, now: Timestamp) -> Option<Action> {
         loop {
-            let (name, has_turn) = match self.pace.next(now) {
-                Some(Move::Swap(swap)) => return Some(Action::SwapTurn(swap)),
-                Some(Move::Go(name)) => (name, true),
-                None => (self.queue.pop_front()?, false),
+            let (name, phase, permit) = match self.queue.pop_front() {
+                Some(name) => (name, Phase::Queued, Permit::None),
+                None if self.drains.closing > 0 => return None,
+                None => match self.pace.next(now)? {
+                    Move::Swap(swap) => return Some(Action::SwapTurn(swap)),
+                    Move::Go(name) => (name, Phase::AwaitingTurn, Permit::Turn),
+                },
             };
-            let expected = if has_turn {
-                Phase::AwaitingTurn
-            } else {
-                Phase::Queued
-            };
-            if self.phase(&name) == Some(expected)
-                && let Some(write) = self.dispatch(&name, has_turn, now)
+            if self.phase(&name) == Some(phase)
+                && let Some(write) = self.dispatch(&name, permit, now)
             {
                 return Some(Action::Patch(write));
             }

@@ -3,7 +3,10 @@
 use super::member::{Due, Harm, Member, Pending};
 use crate::{
     model::plan::Change,
-    nodes::step::{Step, StepKind},
+    nodes::{
+        closing::reopening,
+        step::{Step, StepKind},
+    },
     policy::{Guard, Policy},
     workloads::{Resource, Site, Workloads, leaves_load_balancers},
 };
@@ -19,6 +22,7 @@ pub(super) enum Depth {
 impl Depth {
     pub fn to_judge(policy: &Policy, step: &Step) -> Self {
         match policy.rollout_of(step.rule()).guard() {
+            _ if policy.drains(&step.change) => Self::Pods,
             Guard::Workloads if may_shut_out(step) => Self::Pods,
             Guard::Nodes if step.kind == StepKind::AddLabel => Self::DaemonSets,
             _ => Self::Nodes,
@@ -60,6 +64,15 @@ pub(super) fn judged(member: &Member, policy: &Policy, workloads: &Workloads, de
         _ => Harm::Harmless,
     };
     let judge = |pending: &Pending| match (pending.held, pending.harm) {
+        (false, Harm::Unjudged)
+            if depth == Depth::Pods && takes_a_drain(member, &pending.step, policy, workloads) =>
+        {
+            Pending {
+                harm: Harm::Disruptive,
+                drained: true,
+                ..pending.clone()
+            }
+        }
         (false, Harm::Unjudged) => Pending {
             harm: harm(&pending.step),
             ..pending.clone()
@@ -67,6 +80,22 @@ pub(super) fn judged(member: &Member, policy: &Policy, workloads: &Workloads, de
         _ => pending.clone(),
     };
     Due::new(member.due.all().map(judge).collect())
+}
+
+/// A `NoExecute` taint always does, because pods can arrive until the node is closed.
+fn takes_a_drain(member: &Member, step: &Step, policy: &Policy, workloads: &Workloads) -> bool {
+    let moves_pods = || {
+        let before = Site::of(&member.node).after(&reopening(&member.node));
+        let drainable = member
+            .due
+            .ahead()
+            .filter(|pending| policy.drains(&pending.step.change));
+        workloads
+            .to_move(&before, &before.after(&changes(drainable)))
+            .next()
+            .is_some()
+    };
+    policy.drains(&step.change) && (step.kind == StepKind::Evict || moves_pods())
 }
 
 fn is_addition(kind: StepKind) -> bool {

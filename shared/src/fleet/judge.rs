@@ -2,7 +2,7 @@
 //!
 //! No change that could be held is made before a judgement has seen it.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use jiff::Timestamp;
 
@@ -19,6 +19,8 @@ use super::{
 use crate::{input::printable::shorten, workloads::Workloads};
 
 const MAX_MESSAGE_BYTES: usize = 400;
+/// If the ledger is lost, an old `--force` must not count again.
+const FORCE_LAPSES: Duration = Duration::from_secs(3600);
 
 /// The listing of what a judgement must see.
 #[derive(Default)]
@@ -49,6 +51,7 @@ impl Fleet {
         self.wants_judgement = false;
 
         self.take_approvals(now);
+        self.take_forces(now);
         match self.depth_needed() {
             Depth::Nodes => {
                 self.survey = Survey::Idle;
@@ -101,7 +104,7 @@ impl Fleet {
                 .take_if(|until| knows_gates || *until <= now);
         }
         self.complete
-            && self.authority == Authority::Ledger
+            && self.authority != Authority::Consent
             && !self.policy.is_paused()
             && !matches!(self.survey, Survey::Running { .. })
             && self
@@ -118,6 +121,12 @@ impl Fleet {
     }
 
     fn judge(&mut self, workloads: &Workloads, depth: Depth, now: Timestamp) {
+        if self.authority == Authority::FreshConsent {
+            self.authority = Authority::Consent;
+            self.judge_harm(workloads, depth, now);
+            self.note_strandings(workloads);
+            return self.requeue_unjudged();
+        }
         let edit = self.edit.take();
         let before = edit
             .as_ref()
@@ -136,6 +145,9 @@ impl Fleet {
                 break;
             }
             self.holds_changed(now);
+        }
+        if let Some(workloads) = pods {
+            self.note_strandings(workloads);
         }
         self.drop_finished(now);
         self.conclude(&before, now);
@@ -242,6 +254,27 @@ impl Fleet {
         }
     }
 
+    /// Each `approve --force` counts once, for the nodes that wait for its rule then.
+    fn take_forces(&mut self, now: Timestamp) {
+        // During an edit the ledger may yet be set back, and it is not known what is due.
+        if self.edit.is_some() || self.ledger.forces_seen == self.control.forces {
+            return;
+        }
+        let seen = std::mem::replace(&mut self.ledger.forces_seen, self.control.forces.clone());
+        for (rule, at) in &self.control.forces {
+            if seen.get(rule) != Some(at) && now < *at + FORCE_LAPSES {
+                let nodes = self
+                    .members()
+                    .filter(|member| member.due.has_rule(rule))
+                    .map(|member| member.id)
+                    .collect();
+                self.ledger
+                    .force(rule, version_of(&self.policy, rule), nodes);
+            }
+        }
+        self.publish();
+    }
+
     pub(super) fn members_held_by<'a>(
         &'a self,
         hold: &'a Hold,
@@ -295,6 +328,7 @@ impl Fleet {
             now,
         );
         self.dues.forget_unused();
+        self.forget_finished_drains();
     }
 
     /// Tells what has changed since `before`, and has it stored.

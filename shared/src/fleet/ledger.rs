@@ -38,6 +38,8 @@ pub struct Ledger {
     /// By rule: how it was before the edit that is held.
     pub(super) edits: BTreeMap<String, Earlier>,
     pub(super) passes: Vec<Pass>,
+    /// Those of the control ConfigMap that have become passes.
+    pub(super) forces_seen: BTreeMap<String, Timestamp>,
     retired: Vec<Retired>,
     recent: Vec<Recent>,
 }
@@ -50,6 +52,7 @@ impl Default for Ledger {
             holds: Vec::new(),
             edits: BTreeMap::new(),
             passes: Vec::new(),
+            forces_seen: BTreeMap::new(),
             retired: Vec::new(),
             recent: Vec::new(),
         }
@@ -90,6 +93,9 @@ pub(super) struct Pass {
     pub rule: String,
     pub version: String,
     pub reasons: Vec<HoldReason>,
+    /// Its drain may evict bare pods, and those marked do-not-disrupt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub force: bool,
     /// The nodes of the rollout that still wait.
     pub nodes: NodeSet,
 }
@@ -236,9 +242,26 @@ impl Ledger {
                 rule: hold.rule,
                 version: hold.version,
                 reasons: vec![hold.reason],
+                force: false,
                 nodes: NodeSet::of(nodes.clone()),
             });
         }
+    }
+
+    pub(super) fn force(&mut self, rule: &str, version: String, nodes: BTreeSet<NodeId>) {
+        self.passes.push(Pass {
+            rule: rule.to_owned(),
+            version,
+            reasons: Vec::new(),
+            force: true,
+            nodes: NodeSet::of(nodes),
+        });
+    }
+
+    pub(super) fn forces(&self, rule: &str, node: NodeId) -> bool {
+        self.passes
+            .iter()
+            .any(|pass| pass.force && pass.rule == rule && pass.nodes.contains(node))
     }
 
     pub(super) fn is_revert(&self, rule: &str, version: &str, now: Timestamp) -> bool {

@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{backoff::Backoff, ledger::NodeId};
+use super::{backoff::Backoff, drain::Closed, ledger::NodeId};
 use crate::{
     model::{node::Node, slot::Slot},
     nodes::{joining::Joining, node_plan::ClosedGate, step::Step},
@@ -24,6 +24,10 @@ pub enum Phase {
     Held,
     /// It waits for its turn to evict.
     AwaitingTurn,
+    /// It is closed and has the turn, and its displaced pods are being moved.
+    Draining,
+    /// It is closed, and has given the turn up because its pods cannot be moved just now.
+    Blocked,
     /// A write is under way.
     Writing,
     /// Writes to it have failed or been undone, so the next one waits.
@@ -47,6 +51,8 @@ pub(super) struct Pending {
     pub harm: Harm,
     /// Its rule is held, or it depends on a change by one that is.
     pub held: bool,
+    /// The pods that it displaces are moved first.
+    pub drained: bool,
 }
 
 /// The changes due on a node, in the order of their slots. Nodes with the same changes share one.
@@ -112,6 +118,10 @@ pub(super) struct Member {
     pub gates: Box<[ClosedGate]>,
     pub gated_since: Option<Timestamp>,
     pub backoff: Backoff,
+    /// While it is closed for a drain.
+    pub closed: Option<Box<Closed>>,
+    /// The rule that its record gives for a closing taint, whoever drains it.
+    pub closed_by: Option<Box<str>>,
     /// Of the findings and problems last told, so that each is told once.
     pub told: u64,
     /// It was there before the list that is under way, and has not come in it yet.

@@ -4,6 +4,8 @@
 
 use std::sync::Arc;
 
+use serde_json::{Value, json};
+
 use super::{
     control::Control,
     daemon_sets::{DaemonSetNews, DaemonSets},
@@ -19,7 +21,7 @@ use crate::{
     },
     nodes::Skipped,
     policy::Policy,
-    workloads::{Resource, Workloads},
+    workloads::{Pod, Resource, Workloads},
 };
 
 #[non_exhaustive]
@@ -41,6 +43,10 @@ pub enum Event {
     Patched(Write, Outcome),
     /// The answer to [`Action::Survey`].
     Surveyed(Result<Workloads, String>),
+    /// The answer to [`Action::Inspect`].
+    Inspected(Inspection, Result<Workloads, String>),
+    /// The answer to [`Action::Evict`].
+    Evicted(Eviction, EvictionOutcome),
     /// The answer to [`Action::SwapTurn`]: the turn as it is stored now, swapped or not.
     Turn(Result<Turn, String>),
     /// The ledger of this [revision](super::Fleet::revision) is stored, or storing one failed.
@@ -51,6 +57,8 @@ pub enum Action {
     Patch(Write),
     /// List these in all namespaces.
     Survey(&'static [Resource]),
+    Inspect(Inspection),
+    Evict(Eviction),
     SwapTurn(TurnSwap),
     /// Store the [ledger](super::Fleet::ledger) now, and go on trying: disruptive changes wait for it.
     Publish,
@@ -68,6 +76,83 @@ pub struct Write {
     pub plan: Plan,
     /// It takes a turn to evict.
     pub evicts: bool,
+    /// The next turn comes an interval after it.
+    pub(super) is_paced: bool,
+    /// It closes the node for a drain.
+    pub closes: bool,
+}
+
+/// What a drain must see to take its next step. A list from a cache would not do.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Inspection {
+    pub listings: Vec<Listing>,
+    pub(super) drain: u64,
+}
+
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Listing {
+    pub resource: Resource,
+    /// `None` for all.
+    pub namespace: Option<String>,
+    /// A field selector.
+    pub fields: Option<String>,
+}
+
+impl From<Resource> for Listing {
+    fn from(resource: Resource) -> Self {
+        Self {
+            resource,
+            namespace: None,
+            fields: None,
+        }
+    }
+}
+
+/// One request to the Eviction API. It must be sent at most once, and a 429 is no reason to slow down.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Eviction {
+    pub node: String,
+    pub rule: String,
+    pub pod: Pod,
+    pub(super) drain: u64,
+}
+
+impl Eviction {
+    /// The request's body. It is pinned to the pod's UID, because a StatefulSet's next pod has the same name.
+    pub fn body(&self) -> Value {
+        json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": self.pod.name, "namespace": self.pod.namespace()},
+            "deleteOptions": {"preconditions": {"uid": self.pod.uid}},
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum EvictionOutcome {
+    Evicted,
+    /// The pod had gone, or is another by now.
+    Gone,
+    /// Its budget has no room just now.
+    NoRoom,
+    Forbidden(String),
+    Failed(String),
+}
+
+impl EvictionOutcome {
+    /// Of a request that failed, with this HTTP status if it got an answer.
+    pub fn of_failure(code: Option<u16>, message: String) -> Self {
+        match code {
+            Some(404 | 409) => Self::Gone,
+            Some(429) => Self::NoRoom,
+            Some(403) => Self::Forbidden(message),
+            _ => Self::Failed(message),
+        }
+    }
 }
 
 pub enum Outcome {
@@ -104,4 +189,10 @@ pub enum Notice {
     },
     /// Why changes that are not known to be harmless wait.
     Stalled(String),
+    /// A drain has made no progress for its timeout.
+    DrainStalled {
+        node: String,
+        rule: String,
+        waits_for: String,
+    },
 }

@@ -7,6 +7,7 @@
 //! event -> roster      who is there, and through `outlook` what is due on each
 //!          judge       holds, from `harm`, `objection` and `edit`; kept in the `ledger`
 //!          dispatch    each node's next write, at the `pace`                      -> action
+//!          drain       first moves the pods that a write displaces, as `emptying` decides
 //! ```
 //!
 //! Those are the steps of one type, whose state is in `engine`. `report` tells how it stands.
@@ -15,7 +16,9 @@ mod backoff;
 pub mod control;
 mod daemon_sets;
 mod dispatch;
+mod drain;
 mod edit;
+mod emptying;
 mod engine;
 pub mod forecast;
 mod harm;
@@ -35,5 +38,7 @@ pub use self::{
     daemon_sets::{DaemonSetNews, DaemonSets},
     engine::Fleet,
     member::Phase,
-    message::{Action, Event, Notice, Outcome, Write},
+    message::{
+        Action, Event, Eviction, EvictionOutcome, Inspection, Listing, Notice, Outcome, Write,
+    },
 };

@@ -12,6 +12,7 @@ use crate::{
         plan::{Change, Plan},
         record::{Record, Unreadable},
         slot::Slot,
+        taint::Taint,
     },
     nodes::{
         Skipped,
@@ -27,6 +28,7 @@ pub(super) struct Outlook {
     pub due: Due,
     /// There is a change that is not held, if only to the record.
     pub has_work: bool,
+    pub closed_by: Option<Box<str>>,
     pub gates: Vec<ClosedGate>,
     pub audit: Vec<Change>,
     pub skipped: Vec<Skipped>,
@@ -56,13 +58,16 @@ impl Fleet {
             let has_work = !pending.is_empty() || !desired.plan().is_empty();
             if !self.ledger.holds.is_empty() {
                 let whole = self.policy.observe(&member.node, &record, facts);
-                pending.extend(whole.steps().map(|step| self.pending(member, step, true)));
+                // While a label is held, later rules can want what they will not once it is changed.
+                let held = desired.steps().chain(whole.steps());
+                pending.extend(held.map(|step| self.pending(member, step, true)));
             }
             let aging = young_until(&member.node).filter(|end| *end > now && !pending.is_empty());
             let settling = self.daemon_sets.next_change(&member.node, now);
             Outlook {
                 due: Due::new(pending),
                 has_work,
+                closed_by: desired.closed_by().map(Box::from),
                 gates: desired.closed_gates(facts),
                 audit: desired.audited(facts),
                 skipped: desired.skipped.clone(),
@@ -73,10 +78,12 @@ impl Fleet {
     }
 
     /// The patch for the changes that are not held and that `allows` picks, and those changes.
+    /// It also adds the `closings`, each for its rule.
     pub(super) fn patch<'m>(
         &self,
         member: &'m Member,
         now: Timestamp,
+        closings: &[(Taint, &str)],
         allows: impl Fn(&Pending) -> bool,
     ) -> (Plan, Vec<&'m Pending>) {
         let record = Record::read(member.node.record.as_deref());
@@ -85,7 +92,10 @@ impl Fleet {
         self.daemon_sets.with_facts(&member.node, now, |facts| {
             let waits =
                 |slot: &Slot, want: &Want| !known(slot, want.value.as_deref()).is_some_and(&allows);
-            let desired = self.unheld(member, &record, facts, waits);
+            let mut desired = self.unheld(member, &record, facts, waits);
+            for (taint, rule) in closings {
+                desired.close(taint, rule);
+            }
             let made = desired
                 .ahead()
                 .filter_map(|(slot, want)| known(slot, want.value.as_deref()));
@@ -132,7 +142,12 @@ impl Fleet {
         let guard = self.policy.rollout_of(step.rule()).guard();
         let judged = Slot::of(&step.change)
             .and_then(|slot| member.due.find(&slot, step.change.new.as_deref()))
-            .filter(|earlier| earlier.step == step && earlier.harm != Harm::Unjudged);
+            .filter(|earlier| earlier.step == step && earlier.harm != Harm::Unjudged)
+            // An edit can have turned draining on.
+            .filter(|earlier| {
+                self.edit.is_none() || earlier.drained || !self.policy.drains(&step.change)
+            });
+        let may_drain = self.policy.drains(&step.change);
         let harm = match (step.kind, guard) {
             (kind, _) if kind.lifts() => Harm::Harmless,
             // Pods come and go while it is held, so it is judged anew when the hold ends.
@@ -141,19 +156,27 @@ impl Fleet {
             (
                 StepKind::AddSoftTaint | StepKind::AddHardTaint | StepKind::CloseGate { .. },
                 Guard::Nodes,
-            ) => Harm::Harmless,
+            ) if !may_drain => Harm::Harmless,
+            _ if may_drain => judged.map_or(Harm::Unjudged, |earlier| earlier.harm),
             _ => judged.map_or_else(|| self.unseen_harm(step.kind), |earlier| earlier.harm),
         };
-        Pending { step, harm, held }
+        let drained =
+            may_drain && harm == Harm::Disruptive && judged.is_some_and(|earlier| earlier.drained);
+        Pending {
+            step,
+            harm,
+            held,
+            drained,
+        }
     }
 
     /// A person has seen the evictions that were due when the list ended, and no others.
     fn unseen_harm(&self, kind: StepKind) -> Harm {
         match (&self.authority, kind) {
             (Authority::Ledger, _) => Harm::Unjudged,
-            (Authority::Consent, StepKind::Evict) if self.complete => Harm::Unjudged,
-            (Authority::Consent, kind) if kind.always_disrupts() => Harm::Disruptive,
-            (Authority::Consent, _) => Harm::Harmless,
+            (_, StepKind::Evict) if self.complete => Harm::Unjudged,
+            (_, kind) if kind.always_disrupts() => Harm::Disruptive,
+            (_, _) => Harm::Harmless,
         }
     }
 }

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 
 use super::{
     backoff::retry_delay,
-    turn::{Claim, Turn, TurnSwap},
+    turn::{Awaited, Claim, Turn, TurnSwap},
 };
 
 /// How long a claim keeps others out if its holder dies.
@@ -29,8 +29,7 @@ enum State {
     Idle,
     /// A swap of the stored turn is under way.
     Swapping,
-    /// A node has the turn.
-    Evicting,
+
     /// The stored turn could not be reached.
     Failed {
         retry_at: Timestamp,
@@ -47,6 +46,8 @@ pub(super) enum Move {
 pub(super) struct Pace {
     me: String,
     state: State,
+    /// A node has the turn.
+    is_taken: bool,
     failures: u32,
     stored: Turn,
     /// When `stored` was first seen. Another's clock may be ahead, so none of its times counts as later.
@@ -66,6 +67,7 @@ impl Pace {
         Self {
             me: me.to_owned(),
             state: State::Idle,
+            is_taken: false,
             failures: 0,
             stored: Turn::default(),
             first_seen: Timestamp::UNIX_EPOCH,
@@ -92,11 +94,15 @@ impl Pace {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.state == State::Idle && self.our_claim().is_none() && self.waiting.is_empty()
+        self.state == State::Idle
+            && !self.is_taken
+            && self.our_claim().is_none()
+            && self.waiting.is_empty()
     }
 
     pub fn next(&mut self, now: Timestamp) -> Option<Move> {
         match self.state {
+            _ if self.is_taken => return None,
             State::Idle => {}
             State::Failed { retry_at } if retry_at <= now => self.state = State::Idle,
             _ => return None,
@@ -129,12 +135,13 @@ impl Pace {
     /// When time alone will give another move.
     pub fn wake(&self) -> Option<Timestamp> {
         match self.state {
+            _ if self.is_taken => None,
             State::Idle => {
                 let poll = self.their_claim().map(|_| self.last_read + POLL);
                 self.next_turn().map(|due| due.max(poll.unwrap_or(due)))
             }
             State::Failed { retry_at } => Some(retry_at),
-            State::Swapping | State::Evicting => None,
+            State::Swapping => None,
         }
     }
 
@@ -163,12 +170,12 @@ impl Pace {
 
     pub fn start(&mut self, node: &str) {
         node.clone_into(&mut self.last_node);
-        self.state = State::Evicting;
+        self.is_taken = true;
     }
 
     /// The interval runs from the answer, because the write can have landed as late as that.
     pub fn finish(&mut self, may_have_evicted: bool, now: Timestamp) {
-        self.state = State::Idle;
+        self.is_taken = false;
         if may_have_evicted {
             self.saw_eviction(now);
         }
@@ -176,6 +183,39 @@ impl Pace {
 
     pub fn saw_eviction(&mut self, now: Timestamp) {
         self.last_eviction = Some(now);
+    }
+
+    pub fn awaited(&self) -> &BTreeMap<String, Awaited> {
+        &self.stored.awaited
+    }
+
+    /// Whether a drain that has the turn may evict or write now, with these workloads stored as awaited.
+    pub fn is_secure(&self, awaited: &BTreeMap<String, Awaited>, now: Timestamp) -> bool {
+        self.our_claim().is_some_and(|until| until >= now + MARGIN)
+            && self.stored.awaited == *awaited
+    }
+
+    /// The swap that makes it so, unless the claim has been lost.
+    pub fn secure(
+        &mut self,
+        awaited: BTreeMap<String, Awaited>,
+        now: Timestamp,
+    ) -> Option<TurnSwap> {
+        self.our_claim()?;
+        let claim = Some(Claim {
+            by: self.me.clone(),
+            until: now + CLAIM,
+        });
+        self.state = State::Swapping;
+        let next = Turn {
+            claim,
+            last_eviction: self.last_eviction,
+            awaited,
+        };
+        Some(TurnSwap {
+            expected: self.stored.clone(),
+            next,
+        })
     }
 
     fn turn_after(&self, interval: Duration) -> Timestamp {
@@ -220,9 +260,11 @@ impl Pace {
 
     fn swap(&mut self, claim: Option<Claim>) -> Move {
         let last_eviction = self.last_eviction;
+        let awaited = self.stored.awaited.clone();
         self.swap_for(Turn {
             claim,
             last_eviction,
+            awaited,
         })
     }
 

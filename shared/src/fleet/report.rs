@@ -6,6 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    drain::drained,
+    emptying::Obstacle,
     engine::Fleet,
     ledger,
     member::{Member, Phase},
@@ -14,6 +16,7 @@ use super::{
 use crate::{input::printable::shorten, model::node::Node, policy::HoldReason};
 
 const MAX_REASON_BYTES: usize = 500;
+const MAX_OBSTACLES: usize = 5;
 
 /// The whole of `status.json`. [`Status`] is the part that the first release has too.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +29,11 @@ pub struct Report {
     pub holds: Vec<HoldReport>,
     /// How many nodes a rule in audit, or a paused one, would change. They also count as in line.
     pub differing: usize,
+    /// How many nodes are closed for a drain.
+    pub draining: usize,
+    /// The first [`MAX_LISTED`] of them, those that wait for something first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub drains: Vec<DrainReport>,
     /// Why changes that are not known to be harmless wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stalled: Option<String>,
@@ -45,7 +53,51 @@ pub struct HoldReport {
     pub by_edit: bool,
 }
 
+/// A node that is closed for a drain.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct DrainReport {
+    pub node: String,
+    /// Empty for a drain by hand.
+    pub rule: String,
+    /// The first few pods that are still there, each with the cause. Empty before its first turn.
+    pub waits_for: Vec<String>,
+    /// Someone must do something before it can finish.
+    pub blocked: bool,
+    /// It has made no progress for `rollout.drainTimeout`.
+    pub stalled: bool,
+}
+
 impl Fleet {
+    /// The nodes that are closed for a drain, also one that stands still or is made by hand.
+    pub fn drains(&self) -> Vec<DrainReport> {
+        let report = |member: &Member| {
+            let rule = drained(member)
+                .next()
+                .filter(|_| member.closed.is_some())
+                .map(|it| it.step.rule().to_owned());
+            let obstacles = member.closed.iter().flat_map(|closed| &closed.obstacles);
+            Some(DrainReport {
+                rule: rule.or_else(|| member.closed_by.as_deref().map(str::to_owned))?,
+                node: member.node.name.clone(),
+                waits_for: obstacles
+                    .clone()
+                    .take(MAX_OBSTACLES)
+                    .map(|it| shorten(it.text().to_owned(), MAX_REASON_BYTES))
+                    .collect(),
+                blocked: obstacles.clone().any(Obstacle::blocks),
+                stalled: member
+                    .closed
+                    .as_ref()
+                    .is_some_and(|closed| closed.is_stalled),
+            })
+        };
+        let mut drains: Vec<_> = self.members().filter_map(report).collect();
+        drains.sort_by_key(|drain| (!drain.stalled, drain.waits_for.is_empty()));
+        drains
+    }
+
     /// Whether the report may differ from the last one. None can be made while a list is under way.
     pub fn take_changed(&mut self) -> bool {
         self.complete && std::mem::take(&mut self.changed)
@@ -100,8 +152,11 @@ impl Fleet {
                 .is_failing()
                 .then(|| "cannot claim the turn to evict".to_owned())
         };
+        let drains = self.drains();
         Report {
             status,
+            draining: drains.len(),
+            drains: drains.into_iter().take(MAX_LISTED).collect(),
             holds: self.holds().take(MAX_LISTED).collect(),
             differing: self.members().filter(|member| member.differs).count(),
             stalled: self.survey_error.clone().or_else(no_turn),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     backoff::fingerprint,
-    dispatch::is_paced,
+    dispatch::takes_a_turn,
     engine::Fleet,
     ledger::{NodeId, NodeSet},
     member::{Member, Phase},
@@ -82,7 +82,10 @@ impl Fleet {
         }
         member.backoff.expire(now);
         // Whoever made it, the next one keeps its distance.
-        let mut evictions = member.due.all().filter(|pending| is_paced(pending));
+        let mut evictions = member
+            .due
+            .all()
+            .filter(|pending| takes_a_turn(pending) && !pending.drained);
         if evictions.any(|pending| member.node.shows(&pending.step.change)) {
             self.pace.saw_eviction(now);
         }
@@ -101,6 +104,7 @@ impl Fleet {
             return;
         };
         self.pace.dequeue(name);
+        self.end_drain(name, now);
         for hold in &mut self.ledger.holds {
             let spares_joiners =
                 hold.by_edit && self.policy.rollout_of(&hold.rule).guard() == Guard::Workloads;
@@ -139,6 +143,11 @@ impl Fleet {
         }
         let outlook = self.outlook(&self.members[name], now);
         self.tell_findings(name, &outlook);
+        let drain_goes_on =
+            self.phase(name) == Some(Phase::Draining) && *self.members[name].due == outlook.due;
+        if !drain_goes_on {
+            self.end_drain(name, now);
+        }
         let Some(member) = self.members.get_mut(name) else {
             return;
         };
@@ -151,6 +160,10 @@ impl Fleet {
             self.tidy_at.get_or_insert(now + TIDY_DELAY);
         }
         member.due = self.dues.share(outlook.due);
+        if member.due.all().all(|pending| !pending.drained) {
+            member.closed = None;
+        }
+        member.closed_by = outlook.closed_by;
         member.differs = !outlook.audit.is_empty();
         member.gated_since = gated_since(member, &outlook.gates, &self.policy, now);
         member.gates = outlook.gates.into();
@@ -172,6 +185,7 @@ impl Fleet {
         }
         member.phase = match member.phase {
             Phase::Writing => Phase::Writing,
+            Phase::Draining if drain_goes_on => Phase::Draining,
             Phase::Queued if outlook.has_work => Phase::Queued,
             _ if outlook.has_work => {
                 self.queue.push_back(name.to_owned());

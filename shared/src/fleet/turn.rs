@@ -1,5 +1,7 @@
 //! The turn to evict, as it is stored: who has it, and when a node was last evicted.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +15,19 @@ pub struct Turn {
     pub(super) claim: Option<Claim>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) last_eviction: Option<Timestamp>,
+    /// By workload. Whoever drains next waits for these too.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) awaited: BTreeMap<String, Awaited>,
+}
+
+/// A workload that has lost a pod to a drain.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Awaited {
+    /// How many Ready pods it had before.
+    pub ready: usize,
+    pub since: Timestamp,
+    /// When it is forgotten, unless a drain still waits for it.
+    pub until: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

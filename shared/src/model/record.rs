@@ -26,6 +26,9 @@ pub(crate) struct Entry<'a> {
     /// The taint is a gate that the node waits at.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gate: bool,
+    /// The taint closes the node while it is drained. The first release takes it for any other.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub closing: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -123,8 +126,9 @@ impl<'a> Record<'a> {
         old: &'s Record,
     ) -> impl Iterator<Item = &'s Slot<'s>> {
         let entries = self.entries.iter().filter(|(slot, entry)| {
-            old.entry(slot)
-                .is_none_or(|was| (&was.value, was.gate) != (&entry.value, entry.gate))
+            old.entry(slot).is_none_or(|was| {
+                (&was.value, was.gate, was.closing) != (&entry.value, entry.gate, entry.closing)
+            })
         });
         entries
             .map(|(slot, _)| slot)

@@ -33,6 +33,10 @@ pub(crate) enum Reason<'a> {
         stage: Stage,
     },
     JoinGuard,
+    /// It closes the node for a drain.
+    Closing,
+    /// It did, and goes with the change that the drain was for.
+    DrainOver,
 }
 
 pub(crate) struct Want<'a> {
@@ -67,7 +71,7 @@ pub(crate) struct Desired<'a> {
     /// `None` if it is unreadable.
     pub record: Option<&'a Record<'a>>,
     pub audit: Audit,
-    moment: Moment<'a>,
+    pub moment: Moment<'a>,
     /// The slots that keep their stored value for now, whatever is wanted of them.
     pub deferred: BTreeSet<Slot<'a>>,
     pub wants: BTreeMap<Slot<'a>, Want<'a>>,
@@ -117,7 +121,10 @@ impl<'a> Desired<'a> {
         }
         self.match_absent_patterns();
         self.clean_up();
-        self.lift_join_guard();
+        self.reopen();
+        if !self.policy.is_by_hand() {
+            self.lift_join_guard();
+        }
     }
 
     /// The node as the API server has it, which during an update is the old one.

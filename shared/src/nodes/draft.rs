@@ -100,6 +100,12 @@ impl<'a> Draft<'a> {
             };
             let added =
                 self.node.get(slot).is_none() && old.is_none_or(|old| old.get(slot).is_none());
+            let closing = matches!(want.reason, Reason::Closing);
+            if desired.policy.is_by_hand() && !closing {
+                next.entries
+                    .retain(|other, entry| other != slot || !entry.closing);
+                continue;
+            }
             if added
                 || matches!(want.reason, Reason::Present { adopt: true })
                 || next.entries.contains_key(slot)
@@ -111,6 +117,7 @@ impl<'a> Draft<'a> {
                         value: value.into(),
                         rule: want.rule.into(),
                         gate,
+                        closing,
                     },
                 );
             }

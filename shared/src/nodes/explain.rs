@@ -203,7 +203,7 @@ fn origin(desired: &Desired, slot: &Slot, want: Option<&Want>, facts: GateFacts)
                 .map(ToString::to_string)
                 .collect(),
         },
-        (Reason::CleanUp { .. }, ..) => Origin::Leftover { rule },
+        (Reason::CleanUp { .. } | Reason::DrainOver, ..) => Origin::Leftover { rule },
         (_, _, None) => Origin::Unwanted { rule },
         (_, Some(value), Some(other)) if value != other => Origin::OtherValue {
             rule,

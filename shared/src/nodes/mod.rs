@@ -1,5 +1,6 @@
 //! What the policy wants of one node, and the patch that makes it so.
 
+pub mod closing;
 pub(crate) mod desired;
 pub(crate) mod draft;
 pub mod explain;

@@ -65,7 +65,9 @@ pub fn plan(
         }
     }
     for (slot, entry) in &record.entries {
-        if (entry.gate || recorded == Recorded::Remove) && node.get(slot) == Some(&entry.value) {
+        if (entry.gate || entry.closing || recorded == Recorded::Remove)
+            && node.get(slot) == Some(&entry.value)
+        {
             draft.set(slot, None, &entry.rule);
         }
     }

@@ -13,6 +13,8 @@ use crate::{
 pub(crate) enum StepKind {
     LiftGate,
     LiftJoinGuard,
+    /// Dropping the taint that closed the node for a drain.
+    EndDrain,
     CloseGate {
         repeats: bool,
     },
@@ -38,6 +40,7 @@ impl StepKind {
         }
         Some(match (want.reason, slot.kind, from, to) {
             (Reason::JoinGuard, ..) => Self::LiftJoinGuard,
+            (Reason::DrainOver, ..) => Self::EndDrain,
             (Reason::Gate { .. } | Reason::CleanUp { gate: true }, _, _, None) => Self::LiftGate,
             (Reason::Gate { gate, .. }, ..) => Self::CloseGate {
                 repeats: gate.repeat,
@@ -52,7 +55,7 @@ impl StepKind {
     }
 
     pub fn lifts(self) -> bool {
-        matches!(self, Self::LiftGate | Self::LiftJoinGuard)
+        matches!(self, Self::LiftGate | Self::LiftJoinGuard | Self::EndDrain)
     }
 
     /// Whether it counts as disruptive wherever it is made, whatever runs there.
@@ -130,6 +133,7 @@ impl<'a> Desired<'a> {
             let opening: Vec<_> = opening.map(|(slot, _)| slot.clone()).collect();
             self.deferred.extend(opening);
         }
+        self.keep_closed();
     }
 
     pub fn ahead(&self) -> impl Iterator<Item = (&Slot<'a>, &Want<'a>)> {

@@ -1,5 +1,6 @@
 //! The policy: its rules, checked once when it is loaded.
 
+mod drain;
 mod file;
 mod index;
 mod lint;
@@ -17,6 +18,7 @@ use std::{collections::HashSet, sync::Arc};
 
 pub(crate) use self::rule::{Allow, Edits, Match, Present, Protect, SecretRule, Severity};
 pub(crate) use self::{
+    drain::BY_HAND,
     lint::KARPENTER,
     normal::short_hash,
     standing::{Earlier, Standing},
@@ -24,7 +26,7 @@ pub(crate) use self::{
 pub use self::{
     lint::{Lint, LintId, Warning, WarningId},
     load::MAX_POLICY_BYTES,
-    rollout::{Guard, HOLD_ID_DIGITS, HoldReason, Rollout},
+    rollout::{Evict, Guard, HOLD_ID_DIGITS, HoldReason, Rollout},
     rule::{Mode, NodeRule},
     schema::schema,
 };

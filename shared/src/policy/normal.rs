@@ -54,6 +54,7 @@ impl NodeRule {
                 "absent": sorted(self.absent.taints.iter().map(taint_pattern)),
             },
             "adopt": self.adopt,
+            "drain": self.drain,
             "gate": gate,
             "protect": protect,
         }))
@@ -131,7 +132,7 @@ mod tests {
     #[test]
     fn a_rule_with_every_field_comes_back_from_its_text() {
         let full = rule(
-            "mode: audit, adopt: true, match: {selector: 'a in (1,2),c>3', names: ['n*']},
+            "mode: audit, adopt: true, drain: true, match: {selector: 'a in (1,2),c>3', names: ['n*']},
              taints: {present: ['t=${a}:NoSchedule'], absent: ['old*:NoExecute', z]},
              labels: {present: {'x.io/${a}': '', y: 'true'}, absent: ['w*']},
              gate: {taint: 'g:NoSchedule', until: [{daemonSet: a/b}, {condition: Up=False}], repeat: true},

@@ -45,6 +45,17 @@ pub enum Guard {
     Workloads,
 }
 
+/// How a `NoExecute` taint comes to a node that has pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Evict {
+    /// It is written, and deletes the pods at once whatever their budgets say.
+    Taint,
+    /// It is written after the pods have been moved.
+    Drain,
+}
+
 /// Why a rule is held.
 #[derive(
     Clone,
@@ -108,6 +119,11 @@ pub struct Rollout {
     pub(super) max_nodes: MaxNodes,
     /// The least time between two changes that evict.
     pub eviction_interval: Duration,
+    /// The policy sets that, so it also comes between two drains that delete no pod outright.
+    pub(crate) paces_drains: bool,
+    pub(super) evict: Evict,
+    /// How long a drain may make no progress before that is a problem.
+    pub(crate) drain_timeout: Duration,
     pub(super) guard: Guard,
     pub(super) allow: Vec<HoldReason>,
     /// The ids of holds.
@@ -119,6 +135,9 @@ impl Default for Rollout {
         Self {
             max_nodes: MaxNodes::Default,
             eviction_interval: Duration::from_secs(10),
+            paces_drains: false,
+            evict: Evict::Taint,
+            drain_timeout: Duration::from_secs(600),
             guard: Guard::Nodes,
             allow: Vec::new(),
             approved: Vec::new(),
@@ -132,6 +151,7 @@ impl Rollout {
         match version {
             1 => Self::default(),
             _ => Self {
+                evict: Evict::Drain,
                 guard: Guard::Workloads,
                 ..Self::default()
             },

@@ -166,6 +166,7 @@ pub struct NodeRule {
     pub(crate) present: Vec<Present>,
     pub(crate) absent: Keys,
     pub(crate) adopt: bool,
+    pub(crate) drain: bool,
     pub(crate) protect: Option<Protect>,
     pub(crate) acknowledged: Vec<LintId>,
 }

@@ -9,7 +9,7 @@ use serde::{
     de::{MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-use super::{Guard, HoldReason, LintId, Mode, Severity};
+use super::{Evict, Guard, HoldReason, LintId, Mode, Severity};
 use crate::{
     input::{
         invalid::{Invalid, Place},
@@ -47,6 +47,10 @@ pub struct Rollout {
     pub eviction_interval: Option<At<Scalar>>,
     /// What a hold protects; by default `nodes` in version 1, and `workloads` in version 2.
     pub guard: Option<Guard>,
+    /// How a NoExecute taint is made; by default `taint` in version 1, and `drain` in version 2.
+    pub evict: Option<Evict>,
+    /// How long a drain may make no progress before `nodestamp status` reports it; by default 10m.
+    pub drain_timeout: Option<At<Scalar>>,
     /// Reasons for which nothing is held.
     pub allow: Option<Vec<HoldReason>>,
     /// The ids of holds, as `nodestamp policy plan` prints them. Each lets one edit go ahead.
@@ -69,6 +73,8 @@ pub struct NodeRule {
     pub labels: Option<Labels>,
     /// Also record, and so later clean up, what the node already had.
     pub adopt: Option<bool>,
+    /// Move the pods that a change by this rule displaces before making it.
+    pub drain: Option<bool>,
     pub gate: Option<Gate>,
     /// Settings for this rule, in place of the policy's.
     pub rollout: Option<Rollout>,

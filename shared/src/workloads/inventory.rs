@@ -36,13 +36,16 @@ impl Resource {
     pub const BUDGETS: Self = Self::v1("policy", "poddisruptionbudgets", "PodDisruptionBudget");
     pub const RUNTIME_CLASSES: Self = Self::v1("node.k8s.io", "runtimeclasses", "RuntimeClass");
 
+    pub const DEPLOYMENTS: Self = Self::v1("apps", "deployments", "Deployment");
+    pub const STATEFUL_SETS: Self = Self::v1("apps", "statefulsets", "StatefulSet");
+
     /// What it takes to judge the pods that exist. The server lists these.
     pub const RUNNING: [Self; 4] = [Self::PODS, Self::DAEMON_SETS, Self::VOLUMES, Self::BUDGETS];
 
     /// What it takes besides to judge workloads that have no pod just now.
     pub const IDLE: [Self; 4] = [
-        Self::v1("apps", "deployments", "Deployment"),
-        Self::v1("apps", "statefulsets", "StatefulSet"),
+        Self::DEPLOYMENTS,
+        Self::STATEFUL_SETS,
         Self::v1("batch", "cronjobs", "CronJob"),
         Self::RUNTIME_CLASSES,
     ];
@@ -66,10 +69,13 @@ impl Resource {
         format!("{}{slash}{}", self.group, self.version)
     }
 
-    /// The path at which the API server lists them, in all namespaces.
-    pub fn path(self) -> String {
+    /// The path at which the API server lists them, in one namespace or in all.
+    pub fn path(self, namespace: Option<&str>) -> String {
         let root = if self.group.is_empty() { "api" } else { "apis" };
-        format!("/{root}/{}/{}", self.api_version(), self.plural)
+        let scope = namespace
+            .map(|name| format!("namespaces/{name}/"))
+            .unwrap_or_default();
+        format!("/{root}/{}/{scope}{}", self.api_version(), self.plural)
     }
 }
 

@@ -17,6 +17,8 @@ use super::{
 
 /// A displaced pod, with its deletion if there is one.
 struct Outcome<'a> {
+    /// A drain moves it, one replica at a time.
+    is_drained: bool,
     displaced: Displaced<'a>,
     eviction: Option<Eviction>,
 }
@@ -75,8 +77,18 @@ impl Workloads {
 
     /// The pods that the change deletes, by node, with the budgets that all of them together break.
     pub fn evictions(&self, before: &[Site], after: &[Site]) -> BTreeMap<String, Vec<Eviction>> {
+        self.evictions_draining(before, after, |_| false)
+    }
+
+    /// The same, where a drain evicts the displaced pods of the nodes that `is_drained` names.
+    pub fn evictions_draining(
+        &self,
+        before: &[Site],
+        after: &[Site],
+        is_drained: impl Fn(&str) -> bool,
+    ) -> BTreeMap<String, Vec<Eviction>> {
         let mut by_node: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for outcome in self.outcomes(before, after, |_| false) {
+        for outcome in self.outcomes(before, after, is_drained) {
             if let Some(eviction) = outcome.eviction {
                 let node = outcome.displaced.pod.node.to_string();
                 by_node.entry(node).or_default().push(eviction);
@@ -104,6 +116,7 @@ impl Workloads {
                 let pod = displaced.pod;
                 let drained = || is_drained(&pod.node) && !pod.owner.is_daemon_set();
                 let outcome = Outcome {
+                    is_drained: drained(),
                     eviction: Eviction::of_displaced(&displaced)
                         .or_else(|| drained().then(|| Eviction::new(pod, 0))),
                     displaced,
@@ -155,20 +168,25 @@ fn describe(id: ConsequenceId, owner: &Owner, group: &[&Outcome], replicas: usiz
     let mut message = match id {
         ConsequenceId::Deselected => format!("{owner} deletes {pods}"),
         _ if is_bare => format!("{owner} is lost"),
+        _ if group[0].is_drained => format!("{owner} has {pods} moved by the drain"),
         _ => format!("{owner} loses {pods}"),
     };
     match evictions.map(|it| it.after_seconds).min() {
         None => message.push_str(" when the kubelet next restarts"),
         Some(0) => {}
+        Some(_) if group[0].is_drained => {}
         Some(seconds) => message += &format!(" within {seconds}s"),
     }
     if is_bare {
         message.push_str(", and nothing re-creates it");
-    } else if id == ConsequenceId::Evicted && group.len() == replicas {
+    } else if id == ConsequenceId::Evicted && group.len() == replicas && !group[0].is_drained {
         message.push_str(", and no replica is left");
     }
     if !budgets.is_empty() {
         message += &format!(", which breaks the budget {}", some_of(budgets, ", "));
+    }
+    if group[0].is_drained {
+        return format!("{message}: {}", some_of(causes, ", and "));
     }
     let way_out = group[0].displaced.cause.way_out();
     format!("{message}: {}; {way_out}", some_of(causes, ", and "))

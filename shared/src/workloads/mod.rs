@@ -7,6 +7,7 @@
 //! ```text
 //! references                where an object of any kind names a label or taint
 //! judgement stranding       all nodes: consequences, by workload
+//! moving                    what a drain moves, and what blocks it
 //! eviction displacement     one node: what becomes of each pod
 //! inventory                 the objects, with equal parts shared
 //! pod template budget       what is kept of an object
@@ -23,6 +24,7 @@ pub mod eviction;
 mod inventory;
 mod judgement;
 mod labels;
+mod moving;
 mod placement;
 mod pod;
 mod references;
@@ -39,6 +41,7 @@ pub use self::{
     displacement::{Displaced, Fate},
     inventory::{Resource, Workloads},
     labels::Labels,
+    moving::{Blocker, Closings},
     placement::{Misfit, Placement},
     pod::{Owner, Pod},
     references::{NodeKey, Reference, vanishing_labels},

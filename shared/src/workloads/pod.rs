@@ -70,6 +70,7 @@ pub struct Pod {
     pub placement: Arc<Placement>,
     /// The names of its PersistentVolumeClaims.
     pub claims: Box<[Box<str>]>,
+    pub created: Option<Timestamp>,
     pub ready: bool,
     /// `None` if it is not ready, or does not say since when.
     pub ready_since: Option<Timestamp>,
@@ -108,6 +109,13 @@ impl Pod {
     /// Whether it runs or is about to, and the API server decides where.
     pub fn can_be_displaced(&self) -> bool {
         !(self.terminating || self.finished || self.mirror)
+    }
+}
+
+/// `pod shop/web-1`.
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pod {}/{}", self.namespace(), self.name)
     }
 }
 
@@ -209,6 +217,7 @@ impl<'de> Deserialize<'de> for Pod {
             uid: metadata.uid,
             owner: Arc::new(owner),
             node: node.into(),
+            created: metadata.creation_timestamp,
             labels: metadata.labels,
             placement: Arc::new(placement),
             claims,

@@ -24,6 +24,8 @@ const DAEMON_TOLERATIONS: [(&str, Effect); 6] = [
 pub struct Template {
     pub owner: Owner,
     pub placement: Placement,
+    /// How many pods a Deployment or a StatefulSet wants.
+    pub replicas: Option<usize>,
     /// It names its node, and so goes past the scheduler.
     pub(super) node: Option<String>,
     pub(super) runtime_class: Option<String>,
@@ -42,6 +44,7 @@ impl Template {
         Self {
             owner,
             placement,
+            replicas: None,
             node: None,
             runtime_class: None,
             claims: Box::default(),
@@ -58,6 +61,7 @@ impl Template {
         let mut pod = spec.template.spec;
         let claim_templates = spec.volume_claim_templates.into_iter().flatten();
         Ok(Self {
+            replicas: spec.replicas,
             node: pod.node_name.take().filter(|name| !name.is_empty()),
             runtime_class: pod.runtime_class_name.take(),
             claims: pod.take_claims(),
@@ -87,6 +91,7 @@ struct Controller {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ControllerSpec {
+    replicas: Option<usize>,
     template: PodTemplate,
     job_template: Option<Box<Controller>>,
     volume_claim_templates: Option<Vec<ClaimTemplate>>,

@@ -1,6 +1,7 @@
 //! The fleet engine against a pretend API server, on a clock that the test moves.
 #![cfg(test)]
 
+mod drains;
 mod gates;
 mod holds;
 mod pace;

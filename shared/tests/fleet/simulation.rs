@@ -28,6 +28,8 @@ enum Breach {
     PaceOutrun,
     MoreOpenThanOldAndNew,
     Unsettled,
+    EvictedWithoutDrain,
+    EvictedFromOpenNode,
 }
 
 struct History {
@@ -43,6 +45,7 @@ struct History {
     touched: BTreeSet<String>,
     reasons_seen: BTreeSet<HoldReason>,
     checked: usize,
+    drained: usize,
     /// Takes the stored holds away at each restart.
     forgets: bool,
     breaches: BTreeMap<Breach, String>,
@@ -70,6 +73,7 @@ impl History {
             touched: BTreeSet::new(),
             reasons_seen: BTreeSet::new(),
             checked: 0,
+            drained: 0,
             forgets,
             breaches: BTreeMap::new(),
         };
@@ -158,7 +162,8 @@ impl History {
             .filter(|name| rules.get(*name) != self.rules.get(*name));
         self.touched.extend(edited.map(|name| name.to_string()));
         let nodes: Vec<_> = rules.values().collect();
-        let policy = json!({"version": self.version, "rollout": {"maxNodes": 2}, "nodes": nodes});
+        let rollout = json!({"maxNodes": 2, "evictionInterval": "10s"});
+        let policy = json!({"version": self.version, "rollout": rollout, "nodes": nodes});
         self.world.store_policy(&policy.to_string());
         self.rules = rules;
     }
@@ -174,7 +179,8 @@ impl History {
         }
         self.rest();
         for _ in 0..self.pick(&[0, 1, 3]) {
-            self.world.now += SignedDuration::from_secs(self.rng.i64(1..15));
+            self.world
+                .advance_to(self.world.now + SignedDuration::from_secs(self.rng.i64(1..15)));
             self.rest();
         }
     }
@@ -228,6 +234,15 @@ impl History {
     }
 
     fn check_writes(&mut self) {
+        for (pod, _) in std::mem::take(&mut self.world.evicted) {
+            self.drained += 1;
+            if self.world.names().contains(&pod.node.to_string())
+                && Site::of(&self.world.node(&pod.node)).is_open()
+            {
+                self.breaches
+                    .insert(Breach::EvictedFromOpenNode, pod.to_string());
+            }
+        }
         while let Some(made) = self.world.made.get(self.checked) {
             let (before, after) = (made.before.clone(), made.after.clone());
             let untouched = self
@@ -259,6 +274,21 @@ impl History {
                 .filter(|gap| *gap < INTERVAL)
                 .map(|gap| format!("{gap:?}"));
 
+            let (site, changed) = (Site::of(&before), Site::of(&after));
+            let drains = self.version == 2 && evicts(&made);
+            let hit = self.world.workloads.to_move(&site, &changed).filter(|pod| {
+                drains
+                    && pod.created.is_none()
+                    && made
+                        .changes
+                        .iter()
+                        .filter_map(Change::evicting_taint)
+                        .any(|taint| !pod.placement.tolerates(&taint))
+            });
+            let undrained: Vec<_> = hit
+                .map(|pod| (Breach::EvictedWithoutDrain, pod.to_string()))
+                .collect();
+            self.breaches.extend(undrained);
             self.breaches
                 .extend(held.map(|evidence| (Breach::HeldChangeMade, evidence)));
             self.breaches
@@ -290,11 +320,20 @@ impl History {
     /// Once the faults stop and everything is approved, every node ends in line, and stays so.
     fn end(&mut self) {
         self.world.fate = Box::new(|_| Fate::Answered);
-        for _ in 0..6 {
+        for _ in 0..60 {
             self.touched.extend(RULES.map(str::to_owned));
             RULES.iter().for_each(|rule| self.world.approve(rule));
-            self.world.pass(700);
-            self.check_writes();
+            // An autoscaler would make room for those that have none.
+            self.world.workloads.retain_pods(|pod| pod.ready);
+            self.rest();
+            self.world
+                .advance_to(self.world.now + SignedDuration::from_secs(61));
+            self.rest();
+            if self.world.fleet.report().status.out_of_line.is_empty()
+                && self.world.fleet.wake().is_none()
+            {
+                break;
+            }
         }
         let sent = self.world.sent.len();
         self.world.restart();
@@ -305,7 +344,11 @@ impl History {
             .iter()
             .flat_map(|name| self.due(&self.world.node(name)))
             .collect();
-        if !due.is_empty() || self.world.sent.len() > sent || !self.world.holds().is_empty() {
+        if !due.is_empty()
+            || self.world.fleet.report().draining > 0
+            || self.world.sent.len() > sent
+            || !self.world.holds().is_empty()
+        {
             self.breaches.insert(
                 Breach::Unsettled,
                 format!("{due:?} {:?}", self.world.holds()),
@@ -320,7 +363,7 @@ fn histories() -> u64 {
 
 #[test]
 fn every_promise_holds_through_thousands_of_histories() {
-    let mut reasons = BTreeSet::new();
+    let (mut reasons, mut drained) = (BTreeSet::new(), 0);
     for seed in 0..histories() {
         let history = History::run(seed, false);
         assert!(
@@ -330,7 +373,9 @@ fn every_promise_holds_through_thousands_of_histories() {
             history.world.sent
         );
         reasons.extend(history.reasons_seen);
+        drained += history.drained;
     }
+    assert!(drained > 100, "only {drained} pods were drained");
     assert_eq!(Vec::from_iter(reasons), HoldReason::ALL);
 }
 

@@ -11,7 +11,7 @@ use nodestamp_shared::{
     Map,
     admission::{Context, Review},
     fleet::{
-        Action, DaemonSetNews, DaemonSets, Event, Fleet, Outcome, Write,
+        Action, DaemonSetNews, DaemonSets, Event, EvictionOutcome, Fleet, Outcome, Write,
         control::{self, Control},
         ledger::Ledger,
         turn::Turn,
@@ -22,7 +22,7 @@ use nodestamp_shared::{
         taint::Taint,
     },
     policy::Policy,
-    workloads::{Owner, Placement, Pod, Workloads},
+    workloads::{Owner, Placement, Pod, Site, Workloads},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -67,6 +67,11 @@ pub struct World {
     inbox: VecDeque<Event>,
     pub fate: Box<dyn FnMut(&Write) -> Fate>,
     pub can_list: bool,
+    pub can_evict: bool,
+    /// Whether a controller makes a new pod for each evicted one, and it starts.
+    pub pods_start: bool,
+    /// Each eviction, with how many Ready pods its workload had just before.
+    pub evicted: Vec<(Pod, usize)>,
     pub made: Vec<Made>,
     /// Every write that was sent, as `SECONDS NODE CHANGES`.
     pub sent: Vec<String>,
@@ -100,6 +105,9 @@ impl World {
             inbox: VecDeque::new(),
             fate: Box::new(|_| Fate::Answered),
             can_list: true,
+            can_evict: true,
+            pods_start: true,
+            evicted: Vec::new(),
             made: Vec::new(),
             sent: Vec::new(),
         };
@@ -165,6 +173,12 @@ impl World {
             .push_back(Event::Control(Control::read(&self.control)));
     }
 
+    pub fn force(&mut self, rule: &str) {
+        control::force(&mut self.control, rule, self.now);
+        self.inbox
+            .push_back(Event::Control(Control::read(&self.control)));
+    }
+
     /// Registers a node through admission. `marks` are labels, and taints if they have a `:`.
     pub fn join(&mut self, name: &str, marks: &str) {
         let node = self.admit(&Value::Null, self.new_node(name, marks));
@@ -210,7 +224,8 @@ impl World {
     /// A pod of the Deployment `owner`.
     pub fn run_pod(&mut self, owner: &str, node: &str, placement: Placement) {
         let owner = Owner::new("Deployment", "shop", owner);
-        let name = format!("{}-{node}", owner.name);
+        self.version += 1;
+        let name = format!("{}-{}", owner.name, self.version);
         self.workloads
             .add_pod(Pod::new(owner, &name, node, placement));
     }
@@ -247,10 +262,10 @@ impl World {
                 wake > self.now,
                 "the engine asks to be woken, and has nothing to do"
             );
-            self.now = wake;
+            self.advance_to(wake);
             self.settle();
         }
-        self.now = end;
+        self.advance_to(end);
         self.settle();
     }
 
@@ -276,6 +291,11 @@ impl World {
             }
             Action::Survey(_) if self.can_list => Event::Surveyed(Ok(self.workloads.clone())),
             Action::Survey(_) => Event::Surveyed(Err("cannot list pods".into())),
+            Action::Inspect(inspection) => Event::Inspected(inspection, Ok(self.workloads.clone())),
+            Action::Evict(eviction) => {
+                let outcome = self.evict(&eviction.pod);
+                Event::Evicted(eviction, outcome)
+            }
             Action::SwapTurn(swap) => {
                 if self.turn == swap.expected {
                     self.turn = Turn::read(Some(&swap.next.write()));
@@ -290,6 +310,62 @@ impl World {
         };
         self.inbox.push_back(answer);
         true
+    }
+
+    /// Moves the clock, and does the scheduler's and the kubelets' work: a pod is Ready 2 s after it is made.
+    pub fn advance_to(&mut self, now: Timestamp) {
+        self.now = now;
+        let is_starting = |pod: &&Pod| {
+            !pod.ready
+                && pod
+                    .created
+                    .is_some_and(|at| at + Duration::from_secs(2) <= now)
+        };
+        let starting: Vec<_> = self
+            .workloads
+            .pods()
+            .filter(is_starting)
+            .filter(|_| self.pods_start)
+            .cloned()
+            .collect();
+        for mut pod in starting {
+            let mut sites = self.nodes.values().map(|node| Site::of(&read(node)));
+            if let Some(site) = sites.find(|site| pod.placement.fits(site)) {
+                self.workloads.retain_pods(|other| other.uid != pod.uid);
+                pod.node = site.name;
+                pod.ready = true;
+                self.workloads.add_pod(pod);
+            }
+        }
+    }
+
+    fn evict(&mut self, pod: &Pod) -> EvictionOutcome {
+        if !self.can_evict {
+            return EvictionOutcome::Forbidden("no right".into());
+        }
+        if self.workloads.pods().all(|other| other.uid != pod.uid) {
+            return EvictionOutcome::Gone;
+        }
+        let ready = self
+            .workloads
+            .replicas(&pod.owner)
+            .filter(|pod| pod.ready)
+            .count();
+        self.evicted.push((pod.clone(), ready));
+        self.workloads.retain_pods(|other| other.uid != pod.uid);
+        if pod.is_recreated() {
+            let name = format!("{}-again", pod.name);
+            let mut next = Pod::new(
+                Owner::clone(&pod.owner),
+                &name,
+                "",
+                Placement::clone(&pod.placement),
+            );
+            next.ready = false;
+            next.created = Some(self.now);
+            self.workloads.add_pod(next);
+        }
+        EvictionOutcome::Evicted
     }
 
     fn patch(&mut self, write: &Write) -> Outcome {

@@ -130,6 +130,11 @@ nodes:
         || site.metric("nodestamp_nodes", &[("state", "in_line")]),
         1.0,
     );
+    site.set_policy("{version: 1, rollout: {maxNodes: 0}}");
+    eventually_eq(
+        || site.metric("nodestamp_held_nodes", &[("reason", "too-many-nodes")]),
+        1.0,
+    );
     let mut exposed = site.replica(0).metrics();
     site.kill_replicas();
     assert!(!site.is_reached());

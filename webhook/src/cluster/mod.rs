@@ -34,7 +34,13 @@ const FIRST_DELAY: Duration = Duration::from_millis(200);
 /// kube's default is 30 s, which is long for a node that waits at a gate.
 const MAX_DELAY: Duration = Duration::from_secs(3);
 
-pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
+pub struct Clients {
+    pub usual: Client,
+    /// It sends each request once.
+    pub once: Client,
+}
+
+pub async fn connect(kubeconfig: Option<&Path>) -> Result<Clients> {
     let mut config = match kubeconfig {
         Some(path) => {
             let reading = || format!("cannot use the kubeconfig {}", path.display());
@@ -55,7 +61,13 @@ pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
     ));
     config.connect_timeout = Some(CALL_DEADLINE);
     config.read_timeout = Some(Duration::from_secs(WATCH_SECONDS.into()) + CALL_DEADLINE);
-    Client::try_from(config).context("cannot set up the Kubernetes client")
+    let client = |config| Client::try_from(config).context("cannot set up the Kubernetes client");
+    let usual = client(config.clone())?;
+    config.default_retry = false;
+    Ok(Clients {
+        usual,
+        once: client(config)?,
+    })
 }
 
 /// Gives one call its deadline.

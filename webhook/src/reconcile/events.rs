@@ -1,4 +1,4 @@
-//! Leaves an Event on a node for each write and each hold, naming the rules.
+//! Leaves an Event on a node for each write, hold and eviction, and on each evicted pod.
 //!
 //! kube's recorder folds repeats and keeps the first message, which would hide later changes.
 
@@ -15,7 +15,7 @@ use kube::{
     api::{ObjectMeta, PostParams},
 };
 use nodestamp_shared::{
-    fleet::ledger::Hold,
+    fleet::{Eviction, ledger::Hold},
     input::printable::shorten,
     model::{node::Node, plan::Change},
 };
@@ -40,18 +40,19 @@ const MAX_HELD_TOLD: usize = 100;
 enum Reason {
     Stamped,
     Held,
+    Evicted,
+    DrainStalled,
 }
 
 struct Note {
     reason: Reason,
-    node: String,
-    uid: String,
+    about: ObjectReference,
     message: String,
     at: Timestamp,
 }
 
 pub struct Events {
-    api: Api<Event>,
+    client: Client,
     identity: String,
     queue: VecDeque<Note>,
     sending: FuturesUnordered<BoxFuture<'static, ()>>,
@@ -59,10 +60,8 @@ pub struct Events {
 
 impl Events {
     pub fn new(client: Client, identity: &str) -> Self {
-        // Events about cluster-scoped objects belong in `default`.
-        let api = Api::namespaced(client, "default");
         Self {
-            api,
+            client,
             identity: identity.to_owned(),
             queue: VecDeque::new(),
             sending: FuturesUnordered::new(),
@@ -93,15 +92,43 @@ impl Events {
         }
     }
 
-    fn add(&mut self, node: &Node, reason: Reason, message: String) {
-        if self.queue.len() >= MAX_QUEUED {
-            return warn!(node = node.name, "too many Events wait; dropping one");
+    pub fn evicted(&mut self, eviction: &Eviction, node: Option<&Node>) {
+        let (pod, rule) = (&eviction.pod, &eviction.rule);
+        let about = ObjectReference {
+            namespace: Some(pod.namespace().to_owned()),
+            ..reference("Pod", &pod.name, &pod.uid)
+        };
+        self.push(
+            about,
+            Reason::Evicted,
+            format!("rule {rule} drains the node {}", eviction.node),
+        );
+        if let Some(node) = node {
+            self.add(node, Reason::Evicted, format!("rule {rule}: evicted {pod}"));
         }
+    }
+
+    pub fn stalled(&mut self, node: &Node, rule: &str, waits_for: &str) {
+        self.add(
+            node,
+            Reason::DrainStalled,
+            format!("rule {rule}: {waits_for}"),
+        );
+    }
+
+    fn add(&mut self, node: &Node, reason: Reason, message: String) {
+        self.push(reference("Node", &node.name, &node.uid), reason, message);
+    }
+
+    fn push(&mut self, about: ObjectReference, reason: Reason, message: String) {
+        if self.queue.len() >= MAX_QUEUED {
+            return warn!(name = about.name, "too many Events wait; dropping one");
+        }
+        let message = shorten(message, MAX_MESSAGE_BYTES);
         self.queue.push_back(Note {
             reason,
-            node: node.name.clone(),
-            uid: node.uid.clone(),
-            message: shorten(message, MAX_MESSAGE_BYTES),
+            about,
+            message,
             at: Timestamp::now(),
         });
     }
@@ -113,8 +140,12 @@ impl Events {
             && (!busy || self.queue.len() > MAX_QUEUED / 2)
             && let Some(note) = self.queue.pop_front()
         {
-            self.sending
-                .push(create(self.api.clone(), self.event(note)).boxed());
+            // Events about cluster-scoped objects belong in `default`.
+            let api = Api::namespaced(
+                self.client.clone(),
+                note.about.namespace.as_deref().unwrap_or("default"),
+            );
+            self.sending.push(create(api, self.event(note)).boxed());
         }
         if self.sending.next().await.is_none() {
             std::future::pending().await
@@ -122,14 +153,13 @@ impl Events {
     }
 
     fn event(&self, note: Note) -> Event {
-        let prefix = note
-            .node
-            .get(..200)
-            .unwrap_or(&note.node)
-            .trim_end_matches(['.', '-']);
+        let name = note.about.name.as_deref().unwrap_or_default();
+        let prefix = name.get(..200).unwrap_or(name).trim_end_matches(['.', '-']);
         let (kind, reason) = match note.reason {
             Reason::Stamped => ("Normal", "Stamped"),
             Reason::Held => ("Warning", "Held"),
+            Reason::Evicted => ("Normal", "Evicted"),
+            Reason::DrainStalled => ("Warning", "DrainStalled"),
         };
         Event {
             // A fixed name makes a second attempt safe.
@@ -137,13 +167,7 @@ impl Events {
                 name: Some(format!("{prefix}.{:x}", note.at.as_nanosecond())),
                 ..ObjectMeta::default()
             },
-            involved_object: ObjectReference {
-                api_version: Some("v1".to_owned()),
-                kind: Some("Node".to_owned()),
-                name: Some(note.node),
-                uid: Some(note.uid),
-                ..ObjectReference::default()
-            },
+            involved_object: note.about,
             type_: Some(kind.to_owned()),
             reason: Some(reason.to_owned()),
             message: Some(note.message),
@@ -161,6 +185,16 @@ impl Events {
     }
 }
 
+fn reference(kind: &str, name: &str, uid: &str) -> ObjectReference {
+    ObjectReference {
+        api_version: Some("v1".to_owned()),
+        kind: Some(kind.to_owned()),
+        name: Some(name.to_owned()),
+        uid: Some(uid.to_owned()),
+        ..ObjectReference::default()
+    }
+}
+
 async fn create(api: Api<Event>, event: Event) {
     for attempt in 1..=ATTEMPTS {
         let Err(error) = call(api.create(&PostParams::default(), &event)).await else {
@@ -172,7 +206,7 @@ async fn create(api: Api<Event>, event: Event) {
                 tokio::time::sleep(retry_delay(attempt + 1, MAX_DELAY)).await
             }
             _ => {
-                return warn!(node = event.involved_object.name, error = %cause(&error), "cannot create an Event");
+                return warn!(name = event.involved_object.name, error = %cause(&error), "cannot create an Event");
             }
         }
     }

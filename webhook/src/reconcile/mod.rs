@@ -2,6 +2,7 @@
 
 mod daemon_sets;
 mod events;
+mod evict;
 mod report;
 mod survey;
 mod turn;
@@ -11,8 +12,9 @@ use std::{pin::pin, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
-use kube::{Api, Client, runtime::watcher};
-use nodestamp_shared::fleet::{Action, Event, Fleet, status};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, runtime::watcher};
+use nodestamp_shared::fleet::{Action, Event, Fleet, Listing, status};
 use tokio::{
     sync::watch,
     time::{MissedTickBehavior, interval, sleep},
@@ -20,7 +22,7 @@ use tokio::{
 
 use self::{daemon_sets::Watches, events::Events, report::Reporter};
 use crate::{
-    cluster::{self, Thin, config_map, lease::Term},
+    cluster::{self, Clients, Thin, config_map, lease::Term},
     source::{self, LastGood},
     state::Shared,
 };
@@ -32,7 +34,8 @@ const CONCURRENCY: usize = 8;
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Runs until it is dropped, which is how the end of a term stops its writes.
-pub async fn run(client: &Client, shared: &Shared, identity: &str, install: &str, term: &Term) {
+pub async fn run(clients: &Clients, shared: &Shared, identity: &str, install: &str, term: &Term) {
+    let client = &clients.usual;
     let config_maps = Api::namespaced(client.clone(), &shared.namespace);
     let read_status = async || config_map::read_optional(&config_maps, status::CONFIG_MAP).await;
     let ledger = source::ledger_in(
@@ -51,8 +54,10 @@ pub async fn run(client: &Client, shared: &Shared, identity: &str, install: &str
     let mut fleet = Fleet::new(policy, ledger, &earlier, Timestamp::now());
     drop(earlier);
 
-    let api = Api::<WatchedNode>::all(client.clone());
-    let mut nodes = cluster::watch(api.clone(), watcher::Config::default());
+    let mut nodes = cluster::watch(
+        Api::<WatchedNode>::all(client.clone()),
+        watcher::Config::default(),
+    );
     let mut daemon_sets = Watches::new(client.clone());
     let mut requests = FuturesUnordered::new();
 
@@ -75,23 +80,9 @@ pub async fn run(client: &Client, shared: &Shared, identity: &str, install: &str
             && let Some(action) = fleet.next(Timestamp::now())
         {
             match action {
-                Action::Patch(write) => requests.push(
-                    write::send(&api, write, term)
-                        .map(|(write, outcome)| Event::Patched(write, outcome))
-                        .boxed_local(),
-                ),
-                Action::Survey(resources) => requests.push(
-                    survey::survey(client, resources)
-                        .map(Event::Surveyed)
-                        .boxed_local(),
-                ),
-                Action::SwapTurn(swap) => requests.push(
-                    turn::swap(&config_maps, swap)
-                        .map(Event::Turn)
-                        .boxed_local(),
-                ),
                 Action::Publish => reporter.refresh(&mut fleet),
                 Action::Tell(notice) => reporter.tell(&fleet, notice),
+                request => requests.push(send(request, clients, &config_maps, term)),
             }
         }
         let busy = requests.len() == CONCURRENCY;
@@ -117,8 +108,10 @@ pub async fn run(client: &Client, shared: &Shared, identity: &str, install: &str
             }
             (name, news) = daemon_sets.next() => fleet.handle(Event::DaemonSet(name, news), Timestamp::now()),
             Some(answer) = requests.next() => {
-                if let Event::Patched(write, outcome) = &answer {
-                    reporter.wrote(&fleet, write, outcome);
+                match &answer {
+                    Event::Patched(write, outcome) => reporter.wrote(&fleet, write, outcome),
+                    Event::Evicted(eviction, outcome) => reporter.evicted(&fleet, eviction, outcome),
+                    _ => {}
                 }
                 fleet.handle(answer, Timestamp::now());
             }
@@ -132,6 +125,36 @@ pub async fn run(client: &Client, shared: &Shared, identity: &str, install: &str
             () = reporter.events.deliver(busy) => {}
             () = sleep(rest.unwrap_or_default()), if rest.is_some() => {}
         }
+    }
+}
+
+/// Carries out an action that takes a request, and gives its answer.
+async fn send(
+    action: Action,
+    clients: &Clients,
+    config_maps: &Api<ConfigMap>,
+    term: &Term,
+) -> Event {
+    let client = &clients.usual;
+    match action {
+        Action::Patch(write) => {
+            let (write, outcome) = write::send(&Api::all(client.clone()), write, term).await;
+            Event::Patched(write, outcome)
+        }
+        Action::Survey(resources) => {
+            let listings: Vec<_> = resources.iter().copied().map(Listing::from).collect();
+            Event::Surveyed(survey::survey(client, &listings).await)
+        }
+        Action::Inspect(inspection) => {
+            let answer = survey::survey(client, &inspection.listings).await;
+            Event::Inspected(inspection, answer)
+        }
+        Action::Evict(eviction) => {
+            let outcome = evict::send(&clients.once, &eviction, term).await;
+            Event::Evicted(eviction, outcome)
+        }
+        Action::SwapTurn(swap) => Event::Turn(turn::swap(config_maps, swap).await),
+        Action::Publish | Action::Tell(_) => unreachable!("these take no request"),
     }
 }
 

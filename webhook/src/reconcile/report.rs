@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use nodestamp_shared::fleet::{
-    Fleet, Notice, Outcome, Write, ledger,
+    Eviction, EvictionOutcome, Fleet, Notice, Outcome, Write, ledger,
     report::Report,
     status::{CONFIG_MAP, CONFIG_MAP_KEY},
 };
@@ -116,7 +116,25 @@ impl<'a> Reporter<'a> {
             Notice::Skipped { node, skipped } => info!(node, %skipped, "entry skipped"),
             Notice::Unreadable { node, problem } => warn!(node, %problem, "record left as it is"),
             Notice::BackingOff { node, trouble } => warn!(node, trouble, "backing off from a node"),
+            Notice::DrainStalled {
+                node,
+                rule,
+                waits_for,
+            } => {
+                warn!(node, rule, waits_for, "a drain has stalled");
+                if let Some(node) = fleet.node(&node) {
+                    self.events.stalled(node, &rule, &waits_for);
+                }
+            }
             Notice::Stalled(error) => warn!(error, "changes that may hurt workloads wait"),
+        }
+    }
+
+    pub fn evicted(&mut self, fleet: &Fleet, eviction: &Eviction, outcome: &EvictionOutcome) {
+        self.shared.metrics.evicted(outcome);
+        if *outcome == EvictionOutcome::Evicted {
+            info!(node = eviction.node, rule = eviction.rule, pod = %eviction.pod, "evicted");
+            self.events.evicted(eviction, fleet.node(&eviction.node));
         }
     }
 

@@ -1,8 +1,8 @@
-//! Lists what a judgement must see, a page at a time, keeping only what placement reads.
+//! Lists what a judgement or a drain must see, a page at a time, keeping only what placement reads.
 
 use anyhow::{Context, Result};
 use kube::{Client, api::ListParams, core::Request};
-use nodestamp_shared::workloads::{Resource, Workloads};
+use nodestamp_shared::{fleet::Listing, workloads::Workloads};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -23,24 +23,31 @@ struct Continuation {
     token: Option<String>,
 }
 
-pub async fn survey(client: &Client, resources: &[Resource]) -> Result<Workloads, String> {
+pub async fn survey(client: &Client, listings: &[Listing]) -> Result<Workloads, String> {
     let mut workloads = Workloads::default();
-    for resource in resources {
-        let listed = list(client, *resource, &mut workloads).await;
-        let listed = listed.with_context(|| format!("cannot list {}", resource.plural));
+    for listing in listings {
+        let listed = list(client, listing, &mut workloads).await;
+        let listed = listed.with_context(|| format!("cannot list {}", listing.resource.plural));
         listed.map_err(|error| cause(&error))?;
     }
     Ok(workloads)
 }
 
-async fn list(client: &Client, resource: Resource, workloads: &mut Workloads) -> Result<()> {
+async fn list(client: &Client, listing: &Listing, workloads: &mut Workloads) -> Result<()> {
+    let Listing {
+        resource,
+        namespace,
+        fields,
+        ..
+    } = listing;
     let mut params = ListParams::default().limit(PAGE_SIZE);
+    params.field_selector.clone_from(fields);
     loop {
-        let request = Request::new(resource.path()).list(&params)?;
+        let request = Request::new(resource.path(namespace.as_deref())).list(&params)?;
         let text = call(client.request_text(request)).await?;
         let page: Page = serde_json::from_str(&text)?;
         for item in page.items.unwrap_or_default() {
-            workloads.add_json(resource, item)?;
+            workloads.add_json(*resource, item)?;
         }
         params.continue_token = page.metadata.token.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {

@@ -4,7 +4,7 @@ use std::{sync::OnceLock, time::Duration};
 
 use nodestamp_shared::{
     admission::Kind,
-    fleet::{report::Report, status::Counts},
+    fleet::{EvictionOutcome, report::Report, status::Counts},
     model::gate::JOIN_GUARD_RULE,
     model::plan::Change,
     policy::Policy,
@@ -120,6 +120,9 @@ pub struct Metrics {
     hold: Gauge,
     holds: Family<Names<2>, Gauge>,
     stalled: Gauge,
+    evictions: Family<Words<1>, Counter>,
+    draining: Gauge,
+    drains_stalled: Gauge,
     pub oldest_gate: Gauge,
     pub leader: Gauge,
     pub policy_loaded: Gauge,
@@ -168,6 +171,12 @@ impl Metrics {
                 "judgement_stalled",
                 "1 while changes wait because workloads cannot be listed"
             ),
+            evictions: metric!("evictions", "Requests by drains to the Eviction API"),
+            draining: metric!("nodes_draining", "Nodes that are closed for a drain"),
+            drains_stalled: metric!(
+                "drains_stalled",
+                "Nodes whose drain has made no progress for its timeout"
+            ),
             oldest_gate: metric!(
                 "oldest_gate_seconds",
                 "How long the longest-waiting node has been at a gate"
@@ -186,6 +195,10 @@ impl Metrics {
             registry,
         };
         metrics.clear_fleet();
+        // So that the first eviction shows as an increase.
+        metrics
+            .evictions
+            .get_or_create_owned(&[("outcome", "evicted")]);
         metrics
     }
 
@@ -239,11 +252,25 @@ impl Metrics {
             .inc();
     }
 
+    pub fn evicted(&self, outcome: &EvictionOutcome) {
+        let outcome = match outcome {
+            EvictionOutcome::Evicted => "evicted",
+            EvictionOutcome::Gone => "gone",
+            EvictionOutcome::NoRoom => "budget",
+            EvictionOutcome::Forbidden(_) | EvictionOutcome::Failed(_) => "failed",
+        };
+        self.evictions.get_or_create(&[("outcome", outcome)]).inc();
+    }
+
     pub fn set_fleet(&self, report: &Report, policy: &Policy) {
         self.set_nodes(report.status.nodes);
         self.differing.set(gauge_value(report.differing));
         self.hold.set((!report.holds.is_empty()).into());
         self.stalled.set(report.stalled.is_some().into());
+        self.draining.set(gauge_value(report.draining));
+        self.drains_stalled.set(gauge_value(
+            report.drains.iter().filter(|drain| drain.stalled).count(),
+        ));
         self.holds.clear();
         for hold in &report.holds {
             let labels = [
@@ -282,6 +309,8 @@ impl Metrics {
         self.hold.set(0);
         self.holds.clear();
         self.stalled.set(0);
+        self.draining.set(0);
+        self.drains_stalled.set(0);
         self.oldest_gate.set(0);
     }
 

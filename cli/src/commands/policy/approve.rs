@@ -1,8 +1,11 @@
 //! `nodestamp policy approve`.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 use clap::Args;
-use nodestamp_shared::fleet::{control, ledger::Hold};
+use jiff::Timestamp;
+use nodestamp_shared::fleet::{control, ledger::Hold, report::DrainReport};
 use nodestamp_shared::input::invalid::Invalid;
 use serde_json::json;
 
@@ -28,6 +31,9 @@ pub struct ApproveArgs {
     /// Approve every hold of this rule; may be repeated
     #[arg(long, value_name = "NAME")]
     rule: Vec<String>,
+    /// Also let the rule's drain evict pods that nothing re-creates, and those marked do-not-disrupt
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     pub write: WriteArgs,
 }
@@ -42,13 +48,34 @@ pub async fn run(args: &ApproveArgs, connection: &ConnectionArgs) -> Result<Exit
         return Ok(Exit::Done);
     }
 
-    let chosen = choose(args, holds)?;
-    let edit = |data: &mut _| control::approve(data, &chosen, holds);
+    let drains = match args.force {
+        true => install
+            .last_report()
+            .await?
+            .map(|report| report.drains)
+            .unwrap_or_default(),
+        false => Vec::new(),
+    };
+    let chosen = choose(args, holds, &drains)?;
+    let rules = chosen.iter().map(|hold| &hold.rule).chain(&args.rule);
+    let forced: BTreeSet<_> = rules.filter(|_| args.force).collect();
+    let now = Timestamp::now();
+    let edit = |data: &mut _| {
+        control::approve(data, &chosen, holds);
+        forced
+            .iter()
+            .for_each(|rule| control::force(data, rule, now));
+    };
     let mut report = Report::new(&args.write);
     report.add(pipeline.edit_control(&install, &edit).await?);
     if report.succeeded() && !args.write.is_dry_run() {
         for hold in &chosen {
             terminal::note(format_args!("approved: {}", describe(hold)));
+        }
+        for rule in &forced {
+            terminal::note(format_args!(
+                "forced: the drain of rule {rule} may evict bare and marked pods"
+            ));
         }
         let is_left =
             |hold: &&Hold| !chosen.contains(hold) && chosen.iter().any(|it| it.rule == hold.rule);
@@ -63,17 +90,24 @@ pub async fn run(args: &ApproveArgs, connection: &ConnectionArgs) -> Result<Exit
 }
 
 /// All that were asked for, or an error and none.
-fn choose<'a>(args: &ApproveArgs, holds: &'a [Hold]) -> Result<Vec<&'a Hold>> {
+fn choose<'a>(
+    args: &ApproveArgs,
+    holds: &'a [Hold],
+    drains: &[DrainReport],
+) -> Result<Vec<&'a Hold>> {
     let unknown_id = args
         .ids
         .iter()
         .find(|id| holds.iter().all(|hold| hold.id != **id));
-    let unknown_rule = args
-        .rule
-        .iter()
-        .find(|rule| holds.iter().all(|hold| hold.rule != **rule));
+    let unknown_rule = args.rule.iter().find(|rule| {
+        holds.iter().all(|hold| hold.rule != **rule)
+            && drains.iter().all(|drain| drain.rule != **rule)
+    });
     let problem = match (unknown_id, unknown_rule) {
         (Some(id), _) => format!("no hold has the id {id:?}"),
+        (_, Some(rule)) if args.force => {
+            format!("the rule {rule:?} is not held, and drains no node")
+        }
         (_, Some(rule)) => format!("the rule {rule:?} is not held"),
         (None, None) => {
             let is_chosen =

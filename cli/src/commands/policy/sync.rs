@@ -26,7 +26,7 @@ use crate::cluster::{ConnectionArgs, Kind, Target};
 use crate::console::exit::{Exit, Refused};
 use crate::console::{interrupt, terminal};
 use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
-use crate::pipeline::rollout::Rollout;
+use crate::pipeline::rollout::{DrainLimits, Rollout};
 use crate::pipeline::select::{Found, Selection};
 use crate::report::Report;
 use crate::{
@@ -40,7 +40,7 @@ const RECHECK: Duration = Duration::from_millis(500);
 /// Bring the existing nodes and Secrets into line with the policy, with your own credentials
 ///
 /// It shows the plan first, and asks if that evicts pods or is one that the server holds. NoExecute
-/// taints go to one node per rollout.evictionInterval. It needs no server.
+/// taints go to one node at a time, by a drain where the policy says so. It needs no server.
 #[derive(Args)]
 #[command(after_help = "Examples:
   nodestamp policy sync
@@ -53,6 +53,8 @@ pub struct SyncArgs {
     evictions: EvictionArgs,
     #[command(flatten)]
     preview: PreviewArgs,
+    #[command(flatten)]
+    drain: DrainLimits,
     #[command(flatten)]
     pub write: WriteArgs,
 }
@@ -67,6 +69,7 @@ pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
         None => install.policy().await?,
     });
     check_live(&install, &policy).await?;
+    let consent = consent.draining(policy.clone(), args.drain.force);
     let source = Source::Cluster(&pipeline.cluster);
     let survey = Survey::take(&policy, source, &install.excluded_namespaces()).await?;
     let outline = Outline::of(&survey.forecast, &policy, Detail::Brief);
@@ -118,12 +121,12 @@ pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
             &pipeline,
             &install,
             policy.clone(),
-            jobs,
             &consent,
+            &args.drain,
             read_daemon_sets,
         )
         .await;
-        rollout.start(&mut report).await;
+        rollout.start(jobs, Vec::new(), &mut report).await;
         pipeline.write(secret_jobs, &mut report).await;
         rollout.finish(&mut report).await;
     };
@@ -184,7 +187,12 @@ async fn what_is_held(
 fn note_pace(jobs: &[Job], policy: &Policy) {
     let steps = jobs.iter().filter_map(Job::pending);
     let paced = steps
-        .filter(|step| !step.evicting_taints().is_empty())
+        .filter(|step| {
+            step.plan
+                .changes
+                .iter()
+                .any(|change| change.evicting_taint().is_some() && !policy.drains(change))
+        })
         .count();
     if paced > 1 {
         let interval = policy.rollout().eviction_interval;

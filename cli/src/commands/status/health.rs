@@ -184,6 +184,14 @@ impl Health {
                 .map(|(number, word)| format!(", {number} {word}"))
                 .collect();
             rows.push(("nodes", format!("{} in line{others}", nodes.in_line)));
+            if let Some(drain) = report.drains.first() {
+                let closed = format!("{} closed", count(report.draining, "node"));
+                let waits = drain
+                    .waits_for
+                    .first()
+                    .map(|cause| format!("; node/{}: {cause}", drain.node));
+                rows.push(("drain", closed + &waits.unwrap_or_default()));
+            }
             if report.differing > 0 {
                 let differing = count(report.differing, "node");
                 rows.push((

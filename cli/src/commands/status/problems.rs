@@ -194,6 +194,18 @@ fn fleet(report: &Report, now: Timestamp, logs: &str) -> Vec<Problem> {
         );
         problems.push(problem.with([cause.clone()]));
     }
+    let stalled = report.drains.iter().filter(|drain| drain.stalled);
+    let stalled = stalled.map(|drain| {
+        format!(
+            "node/{}, rule {}: {}",
+            drain.node,
+            drain.rule,
+            drain.waits_for.join("; ")
+        )
+    });
+    let hint = "make room or mend the cause, and it goes on by itself; or revert; `nodestamp policy approve --rule RULE --force` lets bare and marked pods go";
+    let stalled = Problem::new("stalled", "a drain makes no progress", hint).with(stalled);
+    problems.extend(Some(stalled).filter(|stalled| !stalled.details.is_empty()));
     if server.nodes.failing > 0 {
         let problem = format!(
             "{} cannot be brought into line",

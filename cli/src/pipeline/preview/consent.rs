@@ -1,17 +1,20 @@
 //! Showing a preview, and deciding before any write whether the change goes ahead.
 
+use std::sync::Arc;
+
 use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{ArgAction, Args};
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::workloads::ConsequenceId;
 
-use super::jobs::{self, JobsPreview};
+use super::jobs::{self, Draining, JobsPreview};
 use super::{FailOn, OF_PODS, Preview, in_use};
 use crate::cluster::{ApiError, Cluster};
 use crate::console::terminal::{self, count};
 use crate::flags::WriteArgs;
 use crate::pipeline::job::Job;
 use crate::report::{Findings, Report};
+use nodestamp_shared::policy::Policy;
 
 /// How many pods are listed before the question.
 const MAX_PODS: usize = 15;
@@ -108,6 +111,7 @@ pub struct Consent {
     /// Whether to look beyond evictions.
     looks: bool,
     guard: Guard,
+    draining: Option<Draining>,
 }
 
 impl Consent {
@@ -124,6 +128,15 @@ impl Consent {
         })
     }
 
+    /// For changes that this policy makes, by a drain where it says so. What a drain moves is always looked at.
+    pub fn draining(self, policy: Arc<Policy>, force: bool) -> Self {
+        Self {
+            looks: self.looks || policy.is_by_hand(),
+            draining: Some(Draining { policy, force }),
+            ..self
+        }
+    }
+
     pub fn max_evictions(&self) -> Option<usize> {
         self.max_evictions
     }
@@ -136,6 +149,7 @@ impl Consent {
             fail_on: FailOn::default(),
             looks: false,
             guard: Guard::OwnTaints,
+            draining: None,
         }
     }
 
@@ -151,7 +165,7 @@ impl Consent {
         report: &mut Report,
     ) -> Result<(), Invalid> {
         let mut previewed = match self.looks {
-            true => jobs::everything(cluster, jobs, self.guard).await,
+            true => jobs::everything(cluster, jobs, self.guard, self.draining.as_ref()).await,
             false => jobs::evictions(cluster, jobs, self.guard).await,
         };
         hand_out_evictions(&mut previewed.preview, jobs);

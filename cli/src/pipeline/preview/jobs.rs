@@ -1,6 +1,7 @@
 //! A pipeline's jobs as a change to nodes, with what the live policy would do in reply.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use nodestamp_shared::edits::user_patch;
@@ -85,6 +86,12 @@ impl<'a> Edit<'a> {
     }
 }
 
+/// The policy that the jobs are made by, which says what is drained.
+pub(super) struct Draining {
+    pub policy: Arc<Policy>,
+    pub force: bool,
+}
+
 /// A preview, and the part of it that a script must agree to.
 pub(super) struct JobsPreview {
     pub preview: Preview,
@@ -108,7 +115,12 @@ pub(super) async fn evictions(cluster: &Cluster, jobs: &[Job<'_>], guard: Guard)
     }
 }
 
-pub(super) async fn everything(cluster: &Cluster, jobs: &[Job<'_>], guard: Guard) -> JobsPreview {
+pub(super) async fn everything(
+    cluster: &Cluster,
+    jobs: &[Job<'_>],
+    guard: Guard,
+    draining: Option<&Draining>,
+) -> JobsPreview {
     let edits: Vec<_> = jobs.iter().filter_map(Edit::of).collect();
     // No rule matches on taints, so only new labels get a reply.
     let relabels = |edit: &Edit| edit.before.labels != edit.after().labels;
@@ -123,6 +135,13 @@ pub(super) async fn everything(cluster: &Cluster, jobs: &[Job<'_>], guard: Guard
             _ => Vec::new(),
         };
         sites.add(Site::of(&edit.before), Site::of(edit.after()).after(&reply));
+        if let Ok(Some(policy)) = &policy {
+            sites.add_drains(policy, &edit.before, &reply);
+        }
+        if let Some(Draining { policy, force }) = draining {
+            sites.add_drains(policy, &edit.before, edit.changes);
+            sites.force = *force;
+        }
         for change in reply {
             *replies.entry(change).or_default() += 1;
         }
@@ -145,11 +164,11 @@ pub(super) async fn everything(cluster: &Cluster, jobs: &[Job<'_>], guard: Guard
         preview.lacks(message, &[]);
     }
     let guarded = match guard {
-        Guard::OwnTaints => &by_own_taints,
-        Guard::AllDeletions => &preview.evictions,
+        Guard::OwnTaints if draining.is_none() => &by_own_taints,
+        _ => &preview.evictions,
     };
     let guarded_evictions = guarded.values().map(Vec::len).sum();
-    if guard == Guard::OwnTaints {
+    if guard == Guard::OwnTaints && draining.is_none() {
         let pods_are_unknown = preview.is_blind_to_evictions();
         (preview.unlisted).take_if(|_| before.is_empty() || !pods_are_unknown);
     }

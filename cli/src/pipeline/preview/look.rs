@@ -232,7 +232,7 @@ impl<'a> Look<'a> {
     }
 
     async fn read_budgets(&mut self) {
-        let evictions = (self.workloads()).evictions(&self.sites.before, &self.sites.after);
+        let evictions = self.sites.evictions(&self.workloads());
         if !evictions.is_empty()
             && let Err(error) = self.read(Resource::BUDGETS, Filter::default()).await
         {
@@ -334,7 +334,7 @@ impl<'a> Look<'a> {
         if self.has_all_pods {
             return;
         }
-        let found = (self.workloads()).consequences(&self.sites.before, &self.sites.after);
+        let found = self.sites.consequences(&self.workloads());
         let ids = [ConsequenceId::Stranded, ConsequenceId::Evicted];
         let affected = found.iter().filter(|found| ids.contains(&found.id));
         let owners = affected.filter_map(|found| found.workload.as_ref());

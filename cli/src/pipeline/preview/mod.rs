@@ -19,7 +19,8 @@ use std::sync::Arc;
 
 use nodestamp_shared::model::taint::Effect;
 use nodestamp_shared::workloads::{
-    Consequence, ConsequenceId, NodeKey, Site, Workloads, eviction::Eviction, vanishing_labels,
+    Closings, Consequence, ConsequenceId, NodeKey, Site, Workloads, eviction::Eviction,
+    vanishing_labels,
 };
 
 pub use self::consent::{Consent, EvictionArgs, Guard, PreviewArgs, YesArg};
@@ -29,6 +30,8 @@ use super::references::Mention;
 use crate::cluster::ApiError;
 use crate::console::terminal;
 use crate::report::Findings;
+use nodestamp_shared::model::{node::Node, plan::Change};
+use nodestamp_shared::{nodes::closing::closing_taint, policy::Policy};
 
 /// Nodes before and after a change, in the same order. It need not hold the unchanged ones.
 #[derive(Default)]
@@ -38,6 +41,9 @@ pub struct Sites {
     names: HashSet<Arc<str>>,
     /// It holds every node of the cluster.
     pub complete: bool,
+    closings: Closings,
+    /// The drains may evict bare and marked pods.
+    pub force: bool,
 }
 
 impl Sites {
@@ -47,6 +53,28 @@ impl Sites {
             self.before.push(before);
             self.after.push(after);
         }
+    }
+
+    /// Notes that the policy makes these changes to a node, by a drain if it says so.
+    pub fn add_drains(&mut self, policy: &Policy, node: &Node, changes: &[Change]) {
+        for change in changes.iter().filter(|change| policy.drains(change)) {
+            self.closings
+                .entry(node.name.clone())
+                .or_default()
+                .push(closing_taint(node, change));
+        }
+    }
+
+    fn consequences(&self, workloads: &Workloads) -> Vec<Consequence> {
+        workloads.consequences_draining(&self.before, &self.after, |node| {
+            self.closings.contains_key(node)
+        })
+    }
+
+    fn evictions(&self, workloads: &Workloads) -> BTreeMap<String, Vec<Eviction>> {
+        workloads.evictions_draining(&self.before, &self.after, |node| {
+            self.closings.contains_key(node)
+        })
     }
 
     fn pairs(&self) -> impl Iterator<Item = (&Site, &Site)> {
@@ -111,6 +139,8 @@ pub struct Preview {
     pub gaps: Vec<Gap>,
     /// Set if pods may be deleted that could not be listed.
     pub unlisted: Option<ApiError>,
+    /// What blocks a drain, and what it keeps down or out meanwhile.
+    drain_notes: Vec<String>,
     /// What the live policy would change in turn, a line each.
     replies: Vec<String>,
 }
@@ -120,8 +150,9 @@ impl Preview {
     pub fn of(workloads: &Workloads, sites: &Sites) -> Self {
         let (before, after) = (&sites.before, &sites.after);
         let mut preview = Self {
-            consequences: workloads.consequences(before, after),
-            evictions: workloads.evictions(before, after),
+            consequences: sites.consequences(workloads),
+            evictions: sites.evictions(workloads),
+            drain_notes: workloads.drain_notes(before, after, &sites.closings, sites.force),
             ..Self::default()
         };
         let unjudged = workloads.unjudged(before, after).into_iter();
@@ -164,6 +195,7 @@ impl Preview {
     pub fn into_findings(self) -> Findings {
         Findings {
             consequences: self.consequences,
+            drain_notes: self.drain_notes,
             consequences_known: self.gaps.is_empty(),
         }
     }
@@ -172,6 +204,7 @@ impl Preview {
         Findings {
             consequences: self.consequences.clone(),
             consequences_known: self.gaps.is_empty(),
+            drain_notes: self.drain_notes.clone(),
         }
     }
 

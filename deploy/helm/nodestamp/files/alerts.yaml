@@ -28,7 +28,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The stored policy is invalid or gone, and an older one is in force.
-          description: Mend the ConfigMap before a restart loses the older one.
+          description: Run `nodestamp status` to see why, and mend the ConfigMap.
       - alert: NodestampNoLeader
         expr: max(nodestamp_leader) == 0 and max(nodestamp_policy_loaded) == 1
         for: 5m
@@ -41,8 +41,22 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Disruptive changes are due on more nodes than rollout.maxNodes allows.
-          description: Review them with `nodestamp policy plan`, then run `nodestamp policy sync` or revert.
+          summary: A rule is held, because its changes could take workloads down.
+          description: Review them with `nodestamp policy plan`, then revert or run `nodestamp policy approve`.
+      - alert: NodestampDrainStalled
+        expr: max(nodestamp_drains_stalled) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A drain makes no progress, and its nodes stay closed.
+          description: Run `nodestamp status` to see the pod and the cause.
+      - alert: NodestampCannotJudge
+        expr: max(nodestamp_judgement_stalled) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Changes wait, because nodestamp cannot list workloads or take its turn to evict.
+          description: Run `nodestamp status` to see the error.
       - alert: NodestampNodesFailing
         expr: max(nodestamp_nodes{state="failing"}) > 0
         for: 15m

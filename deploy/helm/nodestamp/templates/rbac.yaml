@@ -21,6 +21,19 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [list]
+  # For drains: to tell what blocks one, and when a workload has recovered.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [list]
+  {{- /* `helm upgrade --reuse-values` from the first release brings no such value. */}}
+  {{- if dig "drain" "enabled" true .Values.AsMap }}
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
+  {{- end }}
   {{- if not .Values.certManager.enabled }}
   # For the caBundle.
   - apiGroups: [admissionregistration.k8s.io]

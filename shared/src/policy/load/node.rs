@@ -43,6 +43,7 @@ pub fn node_rule(
         present: Vec::new(),
         absent: Keys::default(),
         adopt: written.adopt.unwrap_or_default(),
+        drain: written.drain.unwrap_or_default(),
         protect: written
             .protect
             .as_ref()

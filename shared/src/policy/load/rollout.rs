@@ -19,6 +19,13 @@ pub fn rollout(
     }
     if let Some(interval) = &written.eviction_interval {
         rollout.eviction_interval = interval.then(|text| duration::parse(&text.0))?;
+        rollout.paces_drains = true;
+    }
+    if let Some(evict) = written.evict {
+        rollout.evict = evict;
+    }
+    if let Some(timeout) = &written.drain_timeout {
+        rollout.drain_timeout = timeout.then(|text| duration::parse(&text.0))?;
     }
     if let Some(guard) = written.guard {
         rollout.guard = guard;

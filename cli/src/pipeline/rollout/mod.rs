@@ -1,0 +1,342 @@
+//! Drives the fleet engine with the user's credentials, once they have agreed to the plan.
+//!
+//! The engine says what to write and when. Each write then takes the pipeline's usual road, but is
+//! never planned again there: a node that has moved on goes back to the engine.
+
+mod drain;
+mod node;
+mod requests;
+mod turn;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use nodestamp_shared::fleet::{Action, DaemonSets, Event, EvictionOutcome, Fleet, Outcome, Phase};
+use nodestamp_shared::model::node::Node;
+use nodestamp_shared::nodes::closing::reopening;
+use nodestamp_shared::{input::invalid::Invalid, policy::Policy};
+
+pub use self::drain::{DrainArgs, DrainLimits};
+use self::node::{Open, read};
+use self::requests::{Answer, Requests};
+use super::preview::Consent;
+use super::{Job, Pipeline};
+use crate::cluster::install::Install;
+use crate::console::interrupt;
+use crate::console::terminal::{self, Progress, count};
+use crate::report::{Item, Report, Status};
+
+/// A shorter wait for the first turn is not worth a line.
+const NOTABLE_WAIT: Duration = Duration::from_secs(2);
+
+pub struct Rollout<'a, R> {
+    requests: Requests<'a>,
+    /// Reads where the DaemonSets that gates wait for are ready.
+    read_daemon_sets: R,
+    has_read_nodes: bool,
+    fleet: Fleet,
+    /// The nodes that are not yet in the report, by name.
+    open: BTreeMap<String, Open>,
+    /// What the engine has asked for, and has yet to get an answer to.
+    asked: Vec<Action>,
+    deadline: Option<Timestamp>,
+    stop: Option<Invalid>,
+    /// What drains have been said to wait for.
+    told: HashSet<String>,
+    progress: Option<Progress>,
+}
+
+impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
+    pub async fn new(
+        pipeline: &'a Pipeline<'a>,
+        install: &'a Install<'a>,
+        policy: Arc<Policy>,
+        consent: &Consent,
+        limits: &DrainLimits,
+        read_daemon_sets: R,
+    ) -> Self {
+        let last = install.last_report().await.ok().flatten();
+        let last_eviction = last
+            .and_then(|report| report.status.last_eviction)
+            .map(|at| at.min(Timestamp::now()));
+        let name = format!("cli-{:08x}", fastrand::u32(..));
+        let mut fleet = Fleet::consented(policy, &name, last_eviction);
+        if limits.force {
+            fleet.force_drains();
+        }
+        Self {
+            requests: Requests::new(pipeline, install, consent.max_evictions()),
+            read_daemon_sets,
+            has_read_nodes: true,
+            fleet,
+            open: BTreeMap::new(),
+            asked: Vec::new(),
+            deadline: limits.timeout.map(|timeout| Timestamp::now() + timeout),
+            stop: None,
+            told: HashSet::new(),
+            progress: None,
+        }
+    }
+
+    /// Makes the writes that need no turn to evict.
+    ///
+    /// `jobs` are the nodes as the user has seen them planned. `others` are only places for pods to go.
+    pub async fn start(&mut self, jobs: Vec<Job<'_>>, others: Vec<Node>, report: &mut Report) {
+        interrupt::writes_begin();
+        self.progress = Some(Progress::start(
+            "writing",
+            if jobs.len() > 1 { jobs.len() } else { 0 },
+        ));
+        let mut previewed = BTreeMap::new();
+        for job in jobs {
+            let item = job.into_item(Status::Unchanged);
+            let node = item.object.as_ref().and_then(read).unwrap_or_default();
+            previewed.insert(node.name.clone(), item.evictions.len());
+            self.open.insert(node.name.clone(), Open::new(item, &node));
+            self.handle(Event::Node(node));
+        }
+        for node in others {
+            if !self.open.contains_key(&node.name) {
+                self.handle(Event::Node(node));
+            }
+        }
+        self.handle(Event::ListEnded);
+
+        while !self.is_stopped()
+            && self
+                .exchange(|action| !matches!(action, Action::SwapTurn(_)))
+                .await
+        {}
+        let is_done = |name: &String| self.fleet.phase(name) == Some(Phase::InLine);
+        self.requests.count_evicted(
+            previewed
+                .iter()
+                .filter(|(name, _)| is_done(name))
+                .map(|(_, pods)| pods)
+                .sum(),
+        );
+        self.report_finished(report);
+    }
+
+    /// Makes the rest, and reports every node.
+    pub async fn finish(mut self, report: &mut Report) {
+        let mut is_first_wait = true;
+        while !self.open.is_empty() && !self.is_stopped() && !self.is_out_of_time() {
+            let has_asked = self.exchange(|_| true).await;
+            is_first_wait &= !self.requests.has_evicted();
+            self.report_finished(report);
+            self.tell_obstacles();
+            if has_asked {
+                continue;
+            }
+            let Some(wake) = self.fleet.wake().filter(|_| !self.open.is_empty()) else {
+                break;
+            };
+            let wait = time_until(wake);
+            if wait > NOTABLE_WAIT && self.told.is_empty() && std::mem::take(&mut is_first_wait) {
+                let wait = Duration::from_secs(wait.as_secs());
+                terminal::note(format_args!(
+                    "a node was evicted not long ago, so the next turn is in {wait:?}"
+                ));
+            }
+            let wait = self
+                .deadline
+                .map_or(wait, |deadline| wait.min(time_until(deadline)));
+            let _ = tokio::time::timeout(wait, interrupt::after(1)).await;
+        }
+
+        self.report_unfinished(report);
+        // A claim that cannot be handed back expires, so this does not insist.
+        for _ in 0..3 {
+            self.exchange(|action| matches!(action, Action::SwapTurn(_)))
+                .await;
+        }
+        if let Some(problem) = self.stop {
+            report.fail(problem);
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        self.fleet.handle(event, Timestamp::now());
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stop.is_some() || interrupt::is_requested()
+    }
+
+    fn is_out_of_time(&self) -> bool {
+        match self.deadline {
+            Some(deadline) => Timestamp::now() >= deadline,
+            None => {
+                self.fleet
+                    .drains()
+                    .iter()
+                    .filter(|drain| drain.stalled)
+                    .count()
+                    == self.open.len()
+            }
+        }
+    }
+
+    /// Carries out, side by side, all that the engine asks for and `picks` picks. Gives whether there was any.
+    async fn exchange(&mut self, picks: impl Fn(&Action) -> bool) -> bool {
+        // Read after the nodes, so that no gate is judged by facts that are older than its node.
+        if std::mem::take(&mut self.has_read_nodes) && !self.fleet.policy().daemon_sets().is_empty()
+        {
+            let known = (self.read_daemon_sets)().await;
+            self.handle(Event::DaemonSets(known));
+        }
+        self.asked
+            .extend(std::iter::from_fn(|| self.fleet.next(Timestamp::now())));
+        let actions: Vec<_> = self.asked.extract_if(.., |action| picks(action)).collect();
+        let has_asked = !actions.is_empty();
+        let answers = stream::iter(actions).map(|action| self.requests.send(action, &self.open));
+        let answers: Vec<_> = answers
+            .buffer_unordered(self.requests.concurrency())
+            .collect()
+            .await;
+        answers
+            .into_iter()
+            .flatten()
+            .for_each(|answer| self.take_in(answer));
+        has_asked
+    }
+
+    fn take_in(&mut self, answer: Answer) {
+        match answer {
+            Answer::Written(write, item) => {
+                let open = self
+                    .open
+                    .get_mut(&write.node)
+                    .expect("only open nodes are written");
+                let outcome = open.take_in(&write, *item);
+                self.has_read_nodes = true;
+                self.handle(Event::Patched(write, outcome));
+            }
+            Answer::Stop(problem, write) => {
+                self.stop = Some(problem);
+                if let Some(write) = write {
+                    self.handle(Event::Patched(
+                        write,
+                        Outcome::Refused("stopped".to_owned()),
+                    ));
+                }
+            }
+            Answer::Event(event) => {
+                if let Event::Evicted(eviction, EvictionOutcome::Evicted) = &*event {
+                    terminal::note(format_args!(
+                        "node/{}: evicted {}",
+                        eviction.node, eviction.pod
+                    ));
+                }
+                self.handle(*event);
+            }
+        }
+    }
+
+    fn tell_obstacles(&mut self) {
+        for drain in self
+            .fleet
+            .drains()
+            .into_iter()
+            .filter(|drain| self.open.contains_key(&drain.node))
+        {
+            for obstacle in drain.waits_for {
+                if self.told.insert(obstacle.clone()) {
+                    terminal::note(format_args!("node/{}: {obstacle}", drain.node));
+                }
+            }
+        }
+    }
+
+    fn report_finished(&mut self, report: &mut Report) {
+        for name in self.open.keys().cloned().collect::<Vec<_>>() {
+            let has_failed = self.open[&name].item.error.is_some();
+            let problem = match self.fleet.phase(&name) {
+                None | Some(Phase::InLine) => None,
+                Some(Phase::BackingOff) if has_failed => None,
+                Some(Phase::Unjudged) if !self.is_stopped() => Some(
+                    Invalid::new("it changed meanwhile, so the eviction preview no longer holds")
+                        .hint("run the command again"),
+                ),
+                _ => continue,
+            };
+            let mut item = self.close(&name);
+            item.error = item.error.or(problem);
+            report.add(item);
+        }
+    }
+
+    fn report_unfinished(&mut self, report: &mut Report) {
+        let has_timed_out = !self.is_stopped();
+        let drains = self.fleet.drains();
+        let mut closed: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        for name in self.open.keys().cloned().collect::<Vec<_>>() {
+            for taint in self.fleet.node(&name).map(reopening).unwrap_or_default() {
+                closed.entry(taint.key).or_default().push(name.clone());
+            }
+            let mut item = self.close(&name);
+            let waits_for = drains
+                .iter()
+                .find(|drain| drain.node == name)
+                .and_then(|drain| drain.waits_for.first());
+            match (&item.error, has_timed_out) {
+                (Some(_), _) => {}
+                (None, true) => {
+                    let cause = waits_for.map_or("it has not had its turn", String::as_str);
+                    item.error = Some(Invalid::new(format!("timed out: {cause}")));
+                    report.timeouts += 1;
+                }
+                (None, false) if item.status.is_change() => {
+                    item.error = Some(Invalid::new("stopped before all of its changes were made"));
+                }
+                (None, false) => item.status = Status::NotStarted,
+            }
+            report.add(item);
+        }
+        self.tell_way_back(&closed);
+    }
+
+    /// `closed` are nodes by the key of their closing taint.
+    fn tell_way_back(&self, closed: &BTreeMap<String, Vec<String>>) {
+        let nodes: BTreeSet<_> = closed.values().flatten().collect();
+        if nodes.is_empty() {
+            return;
+        }
+        terminal::note(format_args!(
+            "the drain has left {} closed; running this again goes on with it",
+            count(nodes.len(), "node")
+        ));
+        if !self.fleet.policy().is_by_hand() {
+            return terminal::note(
+                "hint: to undo it, store the earlier policy; the server or `nodestamp policy sync` then reopens them",
+            );
+        }
+        for (key, nodes) in closed {
+            terminal::note(format_args!(
+                "hint: to undo it, run `nodestamp taint {} {key}:NoSchedule-`",
+                nodes.join(" ")
+            ));
+        }
+    }
+
+    /// Takes a node out of the rollout.
+    fn close(&mut self, name: &str) -> Item {
+        let open = self.open.remove(name).expect("only open nodes are closed");
+        self.handle(Event::NodeGone {
+            name: name.to_owned(),
+            uid: open.uid.clone(),
+        });
+        self.progress.iter().for_each(Progress::advance);
+        open.into_item()
+    }
+}
+
+fn time_until(at: Timestamp) -> Duration {
+    at.duration_since(Timestamp::now())
+        .try_into()
+        .unwrap_or_default()
+}

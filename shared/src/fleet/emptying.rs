@@ -1,0 +1,155 @@
+//! One look at a node that is being drained: which pods go now, and what the others wait for.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+
+use super::turn::Awaited;
+use crate::workloads::{Owner, Pod, Site, Workloads};
+
+/// How long a workload is remembered after a drain last waited for it.
+const REMEMBERED: Duration = Duration::from_secs(24 * 3600);
+/// A controller that has not made a new pod in this time wants no more than it has.
+const CREATION: Duration = Duration::from_secs(60);
+
+/// Why a pod is still there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Obstacle {
+    /// It passes by itself, if all goes well.
+    Wait(String),
+    /// Someone must do something.
+    Block(String),
+}
+
+impl Obstacle {
+    pub fn text(&self) -> &str {
+        let (Self::Wait(text) | Self::Block(text)) = self;
+        text
+    }
+
+    pub fn blocks(&self) -> bool {
+        matches!(self, Self::Block(_))
+    }
+}
+
+pub(super) struct Emptying<'a> {
+    pub workloads: &'a Workloads,
+    pub before: &'a Site,
+    pub after: &'a Site,
+    pub force: bool,
+    /// The workloads whose stranding was agreed to, so that no replacement can be expected.
+    pub stranded: &'a BTreeSet<Owner>,
+    /// Whether a pod was made in place of one that this rollout has moved.
+    pub is_replacement: &'a dyn Fn(&Pod) -> bool,
+    pub now: Timestamp,
+}
+
+#[derive(Default)]
+pub(super) struct Moves {
+    pub evict: Vec<Pod>,
+    pub obstacles: Vec<Obstacle>,
+    /// It must be stored before any of those evictions.
+    pub awaited: BTreeMap<String, Awaited>,
+}
+
+impl Emptying<'_> {
+    /// A replacement that has landed here would only land here again.
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.workloads
+            .to_move(self.before, self.after)
+            .filter(|pod| !(self.is_replacement)(pod))
+    }
+
+    pub fn moves(&self, awaited: &BTreeMap<String, Awaited>) -> Moves {
+        let mut moves = Moves {
+            awaited: awaited.clone(),
+            ..Moves::default()
+        };
+        moves
+            .awaited
+            .retain(|_, workload| workload.until > self.now);
+        let mut seen = BTreeSet::new();
+        for pod in self.pods() {
+            let is_paced = pod.ready
+                && pod.is_recreated()
+                && !pod.owner.is_job()
+                && !self.stranded.contains(&pod.owner);
+            match self.workloads.blocker(pod, self.force) {
+                Some(blocker) => moves
+                    .obstacles
+                    .push(Obstacle::Block(format!("{pod}: {blocker}"))),
+                None if !is_paced => moves.evict.push(pod.clone()),
+                None if seen.insert(&pod.owner) => self.take_or_await(pod, &mut moves),
+                None => {}
+            }
+        }
+        // On a node that is not ready, no kubelet would ever confirm their end.
+        let leaving = self
+            .workloads
+            .leaving(self.before, self.after)
+            .filter(|_| !self.before.unready);
+        moves
+            .obstacles
+            .extend(leaving.map(|pod| Obstacle::Wait(format!("{pod} is terminating"))));
+        moves
+    }
+
+    /// Takes a workload's next pod, unless it has yet to recover from the last.
+    fn take_or_await(&self, pod: &Pod, moves: &mut Moves) {
+        let (owner, key) = (&*pod.owner, pod.owner.to_string());
+        let ready = self
+            .workloads
+            .replicas(owner)
+            .filter(|pod| pod.ready)
+            .count();
+        let until = self.now + REMEMBERED;
+        let Some(last) = moves.awaited.get_mut(&key) else {
+            moves.awaited.insert(
+                key,
+                Awaited {
+                    ready,
+                    since: self.now,
+                    until,
+                },
+            );
+            return moves.evict.push(pod.clone());
+        };
+
+        let needed = last
+            .ready
+            .min(self.wanted(owner, last).unwrap_or(usize::MAX));
+        if ready >= needed {
+            *last = Awaited {
+                ready,
+                since: self.now,
+                until,
+            };
+            return moves.evict.push(pod.clone());
+        }
+        if last.until + REMEMBERED / 2 < until {
+            last.until = until;
+        }
+        let unready = self.workloads.replicas(owner).find(|pod| !pod.ready);
+        let cause = match unready {
+            Some(new) if new.node.is_empty() => format!("{new} is Pending, with no node"),
+            Some(new) => format!("{new} is not Ready"),
+            None => "no new pod has been made".to_owned(),
+        };
+        let text = format!("{pod} waits until {owner} has {needed} Ready pods again: {cause}");
+        moves.obstacles.push(Obstacle::Wait(text));
+    }
+
+    /// How many pods the workload wants now, if that can be told.
+    fn wanted(&self, owner: &Owner, last: &Awaited) -> Option<usize> {
+        let stated = self
+            .workloads
+            .template(owner)
+            .and_then(|template| template.replicas);
+        stated.or_else(|| {
+            (last.since + CREATION < self.now).then(|| self.workloads.replicas(owner).count())
+        })
+    }
+}

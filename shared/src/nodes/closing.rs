@@ -1,0 +1,116 @@
+//! The taints that close a node while it is drained, so that no pod moves onto it.
+
+use crate::{
+    model::{
+        node::Node,
+        plan::Change,
+        record::Record,
+        slot::Slot,
+        taint::{Effect, Taint},
+    },
+    nodes::desired::{Desired, Reason, Want},
+    policy::BY_HAND,
+    workloads::DRAINING_TAINT,
+};
+
+/// The taint that closes the node until this change is made.
+///
+/// For a `NoExecute` taint that is its `NoSchedule` twin, which lets in most pods that may stay.
+pub fn closing_taint(node: &Node, change: &Change) -> Taint {
+    let twin = change.evicting_taint().map(|taint| Taint {
+        effect: Effect::NoSchedule,
+        ..taint
+    });
+    let is_free = |twin: &Taint| {
+        node.taints()
+            .iter()
+            .all(|taint| !taint.is(twin) || taint == twin)
+    };
+    twin.filter(is_free).unwrap_or_else(|| Taint {
+        key: DRAINING_TAINT.to_owned(),
+        value: String::new(),
+        effect: Effect::NoSchedule,
+    })
+}
+
+/// The removals of the closing taints that nodestamp has put on the node.
+pub fn reopening(node: &Node) -> Vec<Change> {
+    let record = Record::read(node.record.as_deref()).unwrap_or_default();
+    let closings = record
+        .entries
+        .iter()
+        .filter(|(slot, entry)| entry.closing && node.get(slot) == Some(&entry.value));
+    closings
+        .filter_map(|(slot, entry)| slot.change(Some(&entry.value), None, Some(&entry.rule)))
+        .collect()
+}
+
+impl<'a> Desired<'a> {
+    /// The rule for whose drain the node is closed.
+    pub fn closed_by(&self) -> Option<&str> {
+        let mut entries = self.record?.entries.iter();
+        let (_, entry) = entries
+            .find(|(slot, entry)| entry.closing && self.node.get(slot) == Some(&entry.value))?;
+        Some(&entry.rule)
+    }
+
+    /// Wants this closing taint added, and recorded as the rule's.
+    pub fn close(&mut self, taint: &'a Taint, rule: &'a str) {
+        let slot = Slot::taint(&taint.key, taint.effect);
+        self.deferred.remove(&slot);
+        let value = Some(taint.value.as_str().into());
+        self.wants.insert(
+            slot,
+            Want {
+                value,
+                rule,
+                reason: Reason::Closing,
+            },
+        );
+    }
+
+    /// Wants the closing taints of this policy's drains gone, and leaves those of others alone.
+    ///
+    /// Under a pause a drain stands still, and admission cannot tell how far one is.
+    pub(super) fn reopen(&mut self) {
+        let entries = self.record.iter().flat_map(|record| &record.entries);
+        for (slot, entry) in entries.filter(|(_, entry)| entry.closing) {
+            let want = self.wants.get(slot);
+            if self.node.get(slot) != Some(&entry.value)
+                || want.is_some_and(|want| want.value.is_some())
+            {
+                continue;
+            }
+            let is_ours = (entry.rule == BY_HAND) == self.policy.is_by_hand();
+            // Anyone who can write the node can write such an entry, so it shields no taint from a rule.
+            let is_forbidden = want.is_some_and(|want| matches!(want.reason, Reason::Absent))
+                && slot.key != DRAINING_TAINT;
+            if is_ours && !self.policy.is_paused() && self.moment.old().is_none() {
+                let want = Want {
+                    value: None,
+                    rule: &entry.rule,
+                    reason: Reason::DrainOver,
+                };
+                self.wants.insert(slot.borrowed(), want);
+            } else if is_ours || !is_forbidden {
+                self.wants.remove(slot);
+            }
+        }
+    }
+
+    /// A closing taint stays for as long as a change by its rule waits.
+    pub(super) fn keep_closed(&mut self) {
+        let waits = |rule: &str| {
+            self.due().any(|(slot, want)| {
+                want.rule == rule
+                    && self.deferred.contains(slot)
+                    && !matches!(want.reason, Reason::DrainOver)
+            })
+        };
+        let kept = self
+            .due()
+            .filter(|(_, want)| matches!(want.reason, Reason::DrainOver) && waits(want.rule));
+        let kept: Vec<_> = kept.map(|(slot, _)| slot.clone()).collect();
+        self.deferred.extend(kept);
+    }
+}

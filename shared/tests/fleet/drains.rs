@@ -1,0 +1,205 @@
+//! Drains, where that takes minutes or a particular order of events.
+
+use nodestamp_shared::{
+    model::taint::Effect,
+    workloads::{Owner, Placement, Pod},
+};
+
+use crate::world::*;
+
+const TAINT: &str = "gpu:NoExecute";
+const TWIN: &str = "gpu:NoSchedule";
+const DRAINING: &str = "nodestamp.io/draining:NoSchedule";
+const DEDICATE: &str = "{version: 2, nodes: [{name: gpu, match: {selector: pool=gpu}, taints: {present: ['gpu:NoExecute']}}]}";
+
+/// 3 GPU nodes with two pods of `shop` each, and 2 spare nodes.
+fn fleet() -> World {
+    let mut world = World::new("version: 2");
+    world.join_many("gpu", 3, "pool=gpu disk=ssd");
+    world.join_many("spare", 2, "disk=ssd");
+    for node in ["gpu0", "gpu1", "gpu2"].repeat(2) {
+        world.run_pod("shop", node, Placement::default().selecting("disk", "ssd"));
+    }
+    world.pass(3600);
+    world
+}
+
+fn waits_for(world: &World) -> String {
+    world.fleet.report().drains[0].waits_for.join("; ")
+}
+
+#[track_caller]
+fn assert_each_pod_moved_once_and_alone(world: &World) {
+    let ready_before: Vec<_> = world.evicted.iter().map(|(_, ready)| *ready).collect();
+    assert_eq!(ready_before, [6; 6]);
+    assert!(
+        world
+            .workloads
+            .pods()
+            .all(|pod| pod.ready && pod.node.starts_with("spare"))
+    );
+}
+
+#[test]
+fn every_node_is_closed_before_a_pod_moves_and_reopened_with_its_change() {
+    let mut world = fleet();
+    world.store_policy(DEDICATE);
+    world.settle();
+    assert_eq!(
+        (world.count(TWIN), world.count(TAINT), world.evicted.len()),
+        (3, 0, 1)
+    );
+    world.pass(60);
+    assert_eq!((world.count(TWIN), world.count(TAINT)), (0, 3));
+    assert_each_pod_moved_once_and_alone(&world);
+    assert!(
+        world
+            .sent
+            .last()
+            .unwrap()
+            .ends_with("gpu2 - taint gpu:NoSchedule, + taint gpu:NoExecute")
+    );
+}
+
+#[test]
+fn a_new_leader_waits_for_the_replacement_that_the_last_one_was_waiting_for() {
+    let mut world = fleet();
+    world.pods_start = false;
+    world.store_policy(DEDICATE);
+    world.pass(5);
+    world.restart();
+    world.pass(590);
+    assert_eq!(world.evicted.len(), 1);
+    assert!(waits_for(&world).contains("has 6 Ready pods again: pod shop/shop-"));
+    assert!(!world.fleet.report().drains[0].stalled);
+    world.pass(3 * 24 * 3600 / 100);
+    assert!(world.fleet.report().drains[0].stalled);
+
+    world.pods_start = true;
+    world.pass(120);
+    assert_each_pod_moved_once_and_alone(&world);
+}
+
+#[test]
+fn a_pause_stops_a_drain_where_it_is_and_a_revert_reopens_its_nodes() {
+    let mut world = fleet();
+    world.store_policy(DEDICATE);
+    world.settle();
+    world.set_paused(true);
+    world.pass(600);
+    assert_eq!(
+        (
+            world.count(TWIN),
+            world.evicted.len(),
+            world.fleet.report().draining
+        ),
+        (3, 1, 3)
+    );
+
+    world.store_policy("version: 2");
+    world.set_paused(false);
+    world.pass(1);
+    assert_eq!(
+        (world.count(TWIN), world.count(TAINT), world.evicted.len()),
+        (0, 0, 1)
+    );
+    assert!(!world.node("gpu0").has_record());
+}
+
+#[test]
+fn a_closing_taint_that_the_node_had_stays_and_one_with_another_value_is_not_touched() {
+    let mut world = fleet();
+    world.update("gpu0", TWIN);
+    world.update("gpu1", "gpu=theirs:NoSchedule");
+    world.store_policy(DEDICATE);
+    world.settle();
+    assert!(has(&world.node("gpu1"), DRAINING));
+    world.pass(60);
+    assert_eq!(
+        [TAINT, TWIN, "gpu=theirs:NoSchedule", DRAINING].map(|it| world.count(it)),
+        [3, 1, 1, 0]
+    );
+}
+
+#[test]
+fn a_label_is_changed_only_after_the_pods_that_need_it_have_moved() {
+    let mut world = fleet();
+    world.join("gpu-empty", "pool=gpu disk=ssd");
+    world.store_policy(
+        "{version: 2, nodes: [{name: hdd, drain: true, rollout: {maxNodes: 4}, match: {selector: pool=gpu}, labels: {present: {disk: hdd}}}]}",
+    );
+    world.settle();
+    assert_eq!((world.count(DRAINING), world.count("disk=hdd")), (3, 1));
+    world.pass(60);
+    assert_eq!((world.count(DRAINING), world.count("disk=hdd")), (0, 4));
+    assert_each_pod_moved_once_and_alone(&world);
+}
+
+#[test]
+fn a_bare_pod_blocks_only_its_own_node_until_it_is_forced() {
+    let mut world = fleet();
+    world.workloads.add_pod(Pod::new(
+        Owner::new("Pod", "shop", "debug"),
+        "debug",
+        "gpu0",
+        Placement::default(),
+    ));
+    world.store_policy(DEDICATE);
+    world.pass(700);
+    assert_eq!(world.count(TAINT), 2);
+    assert!(waits_for(&world).starts_with("pod shop/debug: nothing would re-create it"));
+    assert!(world.fleet.report().drains[0].stalled);
+
+    world.force("gpu");
+    world.pass(10);
+    assert_eq!((world.count(TAINT), world.fleet.report().draining), (3, 0));
+}
+
+#[test]
+fn without_the_right_to_evict_a_drain_waits_and_never_writes_the_bare_taint() {
+    let mut world = fleet();
+    world.can_evict = false;
+    world.store_policy(DEDICATE);
+    world.pass(900);
+    assert_eq!(world.count(TAINT), 0);
+    assert!(waits_for(&world).ends_with("may not be evicted: no right"));
+}
+
+#[test]
+fn an_approved_stranding_waits_for_no_replacement() {
+    let mut world = fleet();
+    for node in ["gpu0", "gpu1"] {
+        world.run_pod(
+            "pinned",
+            node,
+            Placement::default().selecting("pool", "gpu"),
+        );
+    }
+    world.store_policy(DEDICATE);
+    world.pass(1);
+    assert_eq!(
+        (world.holds(), world.count(TWIN)),
+        (vec!["gpu stranded".to_owned()], 0)
+    );
+    world.approve("gpu");
+    world.settle();
+    world.restart();
+    world.pass(90);
+    assert_eq!(world.count(TAINT), 3);
+}
+
+#[test]
+fn a_replacement_that_lands_on_a_closed_node_is_not_chased() {
+    let mut world = fleet();
+    world.workloads.retain_pods(|_| false);
+    for node in ["gpu0", "gpu0"] {
+        world.run_pod(
+            "stubborn",
+            node,
+            Placement::default().tolerating("gpu", Effect::NoSchedule),
+        );
+    }
+    world.store_policy(DEDICATE);
+    world.pass(90);
+    assert_eq!((world.count(TAINT), world.evicted.len()), (3, 2));
+}
