@@ -289,6 +289,25 @@ fn an_eviction_names_the_budget_it_breaks_and_the_last_replica() {
 }
 
 #[test]
+fn a_drain_evicts_what_is_displaced_and_breaks_no_budget() {
+    let metadata = json!({"namespace": "shop", "name": "tight"});
+    let all = workloads([
+        pod("web", "ReplicaSet/web-5d9c", "n1", json!({})),
+        pod("logs", "DaemonSet/logs", "n1", json!({})),
+        json!({"kind": "PodDisruptionBudget", "metadata": metadata, "spec": {"selector": {}}}),
+    ]);
+    let before = ["n1", "n2"].map(|name| site(name, json!({})));
+    let after = [tainted(&before[0], "a:NoSchedule"), before[1].clone()];
+    let found = all.consequences_draining(&before, &after, |node| node == "n1");
+    assert_eq!(
+        Vec::from_iter(found.iter().map(ToString::to_string)),
+        [
+            "evicted: deployment shop/web has 1 pod moved by the drain: it does not tolerate a:NoSchedule"
+        ]
+    );
+}
+
+#[test]
 fn opening_and_leaving_load_balancers_need_no_workload() {
     let node = tainted(
         &site("n", json!({})),

@@ -1,5 +1,7 @@
 //! What is kept of a PodDisruptionBudget.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 
 use super::{labels::Labels, pod::Pod, template::Named, terms::LabelSelector};
@@ -25,8 +27,39 @@ impl Budget {
     }
 
     /// A budget without a selector covers no pod, and one with an empty selector covers all.
-    pub(super) fn selects(&self, labels: &Labels) -> bool {
+    fn selects(&self, labels: &Labels) -> bool {
         (self.selector.as_ref()).is_some_and(|selector| selector.matches(labels))
+    }
+}
+
+/// Visits each of the `lost` pods with each budget that covers it, and that all of them together
+/// break. `pod` gives a ready pod's namespace and labels: no other counts against a budget.
+pub(super) fn for_each_broken<'b, T>(
+    budgets: &'b [Budget],
+    lost: impl Iterator<Item = T>,
+    pod: impl Fn(&T) -> Option<(&str, &Labels)>,
+    mut visit: impl FnMut(&mut T, &'b Budget),
+) {
+    let mut by_namespace: HashMap<_, Vec<_>> = HashMap::new();
+    for item in lost {
+        if let Some((namespace, _)) = pod(&item) {
+            by_namespace
+                .entry(namespace.to_owned())
+                .or_default()
+                .push(item);
+        }
+    }
+    for budget in budgets {
+        let lost = by_namespace
+            .get_mut(&budget.namespace)
+            .into_iter()
+            .flatten();
+        let is_covered =
+            |item: &&mut T| pod(item).is_some_and(|(_, labels)| budget.selects(labels));
+        let covered: Vec<_> = lost.filter(is_covered).collect();
+        if covered.len() > budget.allowed {
+            covered.into_iter().for_each(|item| visit(item, budget));
+        }
     }
 }
 

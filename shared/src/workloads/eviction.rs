@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    budget::Budget,
+    budget::{self, Budget},
     displacement::{Displaced, Fate},
     labels::Labels,
     placement::Placement,
@@ -127,24 +127,16 @@ impl fmt::Display for Eviction {
 pub fn mark_broken_budgets(evictions: &mut [&mut Eviction], budgets: &[Value]) {
     let budgets = budgets.iter().flat_map(Budget::deserialize);
     let evictions = evictions.iter_mut().map(|eviction| &mut **eviction);
-    mark(evictions.collect(), &budgets.collect::<Vec<_>>());
+    mark(evictions, &budgets.collect::<Vec<_>>());
 }
 
-pub(super) fn mark(mut evictions: Vec<&mut Eviction>, budgets: &[Budget]) {
-    evictions.sort_by(|a, b| a.namespace.cmp(&b.namespace));
-    for budget in budgets {
-        let start = evictions.partition_point(|pod| pod.namespace < budget.namespace);
-        let covered: Vec<_> = evictions[start..]
-            .iter_mut()
-            .take_while(|pod| pod.namespace == budget.namespace)
-            .filter(|pod| pod.ready && budget.selects(&pod.labels))
-            .collect();
-        if covered.len() > budget.allowed {
-            for pod in covered {
-                pod.budgets.push(budget.name.clone());
-            }
-        }
-    }
+pub(super) fn mark<'a>(evictions: impl Iterator<Item = &'a mut Eviction>, budgets: &[Budget]) {
+    budget::for_each_broken(
+        budgets,
+        evictions,
+        |pod| pod.ready.then_some((&pod.namespace, &pod.labels)),
+        |pod, budget| pod.budgets.push(budget.name.clone()),
+    );
 }
 
 #[cfg(test)]

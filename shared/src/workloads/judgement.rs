@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
+    budget,
     consequence::{Consequence, ConsequenceId, count, some_of},
     displacement::{Displaced, Fate},
     eviction::{self, Eviction},
@@ -15,21 +16,37 @@ use super::{
     stranding::Stranding,
 };
 
-/// A displaced pod, with its deletion if there is one.
+/// A displaced pod to which something happens.
 struct Outcome<'a> {
-    /// A drain moves it, one replica at a time.
-    is_drained: bool,
     displaced: Displaced<'a>,
-    eviction: Option<Eviction>,
+    id: ConsequenceId,
+    /// A drain evicts it, and so keeps to its budgets. A taint and a DaemonSet do not.
+    drained: bool,
+    broken_budgets: Vec<&'a str>,
 }
 
-impl Outcome<'_> {
-    fn id(&self) -> Option<ConsequenceId> {
+impl<'a> Outcome<'a> {
+    fn of(displaced: Displaced<'a>, is_drained: bool) -> Option<Self> {
+        let drained = is_drained && !displaced.pod.owner.is_daemon_set();
+        let id = match displaced.fate {
+            Fate::Deselected => ConsequenceId::Deselected,
+            Fate::Evicted { .. } => ConsequenceId::Evicted,
+            _ if drained => ConsequenceId::Evicted,
+            Fate::FailsOnRestart => ConsequenceId::FailsOnRestart,
+            Fate::RunsOn => return None,
+        };
+        Some(Self {
+            displaced,
+            id,
+            drained,
+            broken_budgets: Vec::new(),
+        })
+    }
+
+    fn seconds_left(&self) -> u64 {
         match self.displaced.fate {
-            Fate::Deselected => Some(ConsequenceId::Deselected),
-            _ if self.eviction.is_some() => Some(ConsequenceId::Evicted),
-            Fate::FailsOnRestart => Some(ConsequenceId::FailsOnRestart),
-            Fate::Evicted { .. } | Fate::RunsOn => None,
+            Fate::Evicted { after_seconds, .. } if !self.drained => after_seconds,
+            _ => 0,
         }
     }
 }
@@ -87,12 +104,25 @@ impl Workloads {
         after: &[Site],
         is_drained: impl Fn(&str) -> bool,
     ) -> BTreeMap<String, Vec<Eviction>> {
-        let mut by_node: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for outcome in self.outcomes(before, after, is_drained) {
-            if let Some(eviction) = outcome.eviction {
-                let node = outcome.displaced.pod.node.to_string();
-                by_node.entry(node).or_default().push(eviction);
+        let (mut by_node, mut moved) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for (before, after) in before.iter().zip(after) {
+            let is_drained = is_drained(&before.name);
+            for displaced in self.displaced(before, after) {
+                if is_drained && !displaced.pod.owner.is_daemon_set() {
+                    moved.push(displaced.pod);
+                } else if let Some(eviction) = Eviction::of_displaced(&displaced) {
+                    by_node
+                        .entry(before.name.to_string())
+                        .or_default()
+                        .push(eviction);
+                }
             }
+        }
+        eviction::mark(by_node.values_mut().flatten(), &self.budgets);
+        // A drain keeps to budgets, and does not wait for a toleration to run out.
+        for pod in moved {
+            let evictions = by_node.entry(pod.node.to_string()).or_default();
+            evictions.push(Eviction::new(pod, 0));
         }
         by_node
     }
@@ -112,35 +142,28 @@ impl Workloads {
     ) -> Vec<Outcome<'_>> {
         let mut outcomes = Vec::new();
         for (before, after) in before.iter().zip(after) {
-            for displaced in self.displaced(before, after) {
-                let pod = displaced.pod;
-                let drained = || is_drained(&pod.node) && !pod.owner.is_daemon_set();
-                let outcome = Outcome {
-                    is_drained: drained(),
-                    eviction: Eviction::of_displaced(&displaced)
-                        .or_else(|| drained().then(|| Eviction::new(pod, 0))),
-                    displaced,
-                };
-                outcomes.extend(outcome.id().and(Some(outcome)));
-            }
+            let is_drained = is_drained(&before.name);
+            let displaced = self.displaced(before, after).into_iter();
+            outcomes.extend(displaced.filter_map(|pod| Outcome::of(pod, is_drained)));
         }
-        // A drain keeps to budgets. A taint and a DaemonSet do not.
-        let unasked = outcomes.iter_mut().filter(|outcome| {
-            let displaced = &outcome.displaced;
-            displaced.pod.owner.is_daemon_set() || !is_drained(&displaced.pod.node)
-        });
-        let unasked = unasked.filter_map(|outcome| outcome.eviction.as_mut());
-        eviction::mark(unasked.collect(), &self.budgets);
+        let deleted = outcomes.iter_mut();
+        budget::for_each_broken(
+            &self.budgets,
+            deleted.filter(|it| !it.drained && it.id != ConsequenceId::FailsOnRestart),
+            |outcome| {
+                let pod = outcome.displaced.pod;
+                pod.ready.then_some((pod.namespace(), &pod.labels))
+            },
+            |outcome, budget| outcome.broken_budgets.push(&budget.name),
+        );
         outcomes
     }
 
     fn of_displaced_pods(&self, outcomes: &[Outcome]) -> Vec<Consequence> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for outcome in outcomes {
-            if let Some(id) = outcome.id() {
-                let owner = &*outcome.displaced.pod.owner;
-                groups.entry((id, owner)).or_default().push(outcome);
-            }
+            let owner = &*outcome.displaced.pod.owner;
+            groups.entry((outcome.id, owner)).or_default().push(outcome);
         }
         let mut replicas: HashMap<_, _> = groups.keys().map(|(_, owner)| (*owner, 0)).collect();
         if !replicas.is_empty() {
@@ -161,31 +184,30 @@ impl Workloads {
 /// What becomes of a workload's pods in `group`, which is not empty, out of its `replicas`.
 fn describe(id: ConsequenceId, owner: &Owner, group: &[&Outcome], replicas: usize) -> String {
     let causes: BTreeSet<_> = group.iter().map(|it| &it.displaced.cause).collect();
-    let evictions = group.iter().filter_map(|it| it.eviction.as_ref());
-    let budgets: BTreeSet<_> = evictions.clone().flat_map(|it| &it.budgets).collect();
+    let budgets: BTreeSet<_> = group.iter().flat_map(|it| &it.broken_budgets).collect();
     let pods = count(group.len(), "pod");
+    let is_moved = group.iter().all(|outcome| outcome.drained);
     let is_bare = !group[0].displaced.pod.is_recreated();
     let mut message = match id {
         ConsequenceId::Deselected => format!("{owner} deletes {pods}"),
         _ if is_bare => format!("{owner} is lost"),
-        _ if group[0].is_drained => format!("{owner} has {pods} moved by the drain"),
+        _ if is_moved => format!("{owner} has {pods} moved by the drain"),
         _ => format!("{owner} loses {pods}"),
     };
-    match evictions.map(|it| it.after_seconds).min() {
-        None => message.push_str(" when the kubelet next restarts"),
-        Some(0) => {}
-        Some(_) if group[0].is_drained => {}
-        Some(seconds) => message += &format!(" within {seconds}s"),
+    if id == ConsequenceId::FailsOnRestart {
+        message.push_str(" when the kubelet next restarts");
+    } else if let Some(seconds @ 1..) = group.iter().map(|it| it.seconds_left()).max() {
+        message += &format!(" within {seconds}s");
     }
     if is_bare {
         message.push_str(", and nothing re-creates it");
-    } else if id == ConsequenceId::Evicted && group.len() == replicas && !group[0].is_drained {
+    } else if id == ConsequenceId::Evicted && group.len() == replicas && !is_moved {
         message.push_str(", and no replica is left");
     }
     if !budgets.is_empty() {
         message += &format!(", which breaks the budget {}", some_of(budgets, ", "));
     }
-    if group[0].is_drained {
+    if is_moved {
         return format!("{message}: {}", some_of(causes, ", and "));
     }
     let way_out = group[0].displaced.cause.way_out();

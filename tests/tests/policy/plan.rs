@@ -218,3 +218,26 @@ fn a_plan_says_what_its_saved_objects_lack_and_fail_on_does_not_pass_for_lack_of
         .exits(2)
         .stderr_has("object 3, the Pod pg-0: a field has the wrong type");
 }
+
+#[test]
+fn under_version_2_a_plan_says_what_the_drain_moves_and_what_blocks_it() {
+    let mut web = fixtures::pod("web-1", "a");
+    web["metadata"]["ownerReferences"] =
+        json!([{"kind": "ReplicaSet", "name": "web", "controller": true}]);
+    let saved = file(json!([
+        node("a", &[], &[]),
+        node("b", &[], &[]),
+        web,
+        fixtures::pod("debug", "a")
+    ]));
+    let rule = "{name: r, match: {names: [a]}, taints: {present: ['a:NoExecute']}}";
+    let policy = file(format!("{{version: 2, nodes: [{rule}]}}"));
+    for flags in ["", "--full"] {
+        offline(&format!(
+            "policy plan -f {policy} --objects {saved} {flags}"
+        ))
+        .succeeds()
+        .stdout_has("web has 1 pod moved by the drain")
+        .stdout_has("/debug on node/a: nothing would re-create it");
+    }
+}

@@ -13,7 +13,7 @@ use crate::console::terminal::{self, count};
 use crate::report::OutputArg;
 
 const GAINS_OF_VERSION_2: &str = "note: with `version: 2` the server also holds an edit that strands a workload, \
-    closes the cluster or stops matching, and never holds a revert for its size; `nodestamp policy plan` shows the difference";
+    closes the cluster or stops matching, moves pods by a drain, and never holds a revert for its size; `nodestamp policy plan` shows the difference";
 
 /// Check a policy for errors, and for rules that may not do what they seem to; needs no cluster
 ///

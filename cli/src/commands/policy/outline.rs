@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use nodestamp_shared::fleet::forecast::{Forecast, NodeForecast, SecretForecast};
 use nodestamp_shared::fleet::report::HoldReport;
 use nodestamp_shared::workloads::autoscaler::Autoscaler;
-use nodestamp_shared::{model::plan::Change, nodes::node_plan::Impact, policy::Policy};
+use nodestamp_shared::{model::plan::Change, policy::Policy};
 
 use crate::console::terminal::{count, some_of};
 use crate::report::Findings;
@@ -69,7 +69,9 @@ impl<'a> Outline<'a> {
     pub fn with_consequences(mut self, findings: &Findings) -> Self {
         let lines = match self.detail {
             Detail::Brief => findings.brief_lines("--full"),
-            Detail::Full => (findings.consequences.iter().map(ToString::to_string)).collect(),
+            Detail::Full => (findings.consequences.iter().map(ToString::to_string))
+                .chain(findings.drain_notes.iter().cloned())
+                .collect(),
         };
         if !lines.is_empty() {
             self.say("consequences");
@@ -101,7 +103,11 @@ impl<'a> Outline<'a> {
             self.say("paused: every rule is in audit until `nodestamp resume`");
         }
         self.holds(holds);
-        let evicting = nodes().filter(|n| n.impact == Impact::Evicting).count();
+        let is_paced =
+            |change: &Change| change.evicting_taint().is_some() && !self.policy.drains(change);
+        let evicting = nodes()
+            .filter(|node| node.changes.iter().any(is_paced))
+            .count();
         if evicting > 1 {
             let interval = rollout.eviction_interval;
             self.say(format!(

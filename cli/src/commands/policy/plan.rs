@@ -178,7 +178,7 @@ impl Planning<'_> {
         survey: &Survey,
         running: Option<Workloads>,
     ) -> Result<(Preview, bool)> {
-        let sites = survey.sites()?;
+        let sites = survey.sites(&self.policy)?;
         Ok(match self.source {
             Source::Files(saved) => {
                 let known = saved.has("Pod") || !sites.may_evict();

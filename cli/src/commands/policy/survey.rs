@@ -69,14 +69,19 @@ impl Survey {
         })
     }
 
-    /// Every node, before and after the forecast's changes.
-    pub fn sites(&self) -> Result<Sites, Invalid> {
+    /// Every node, before and after the forecast's changes, which `policy` may make by a drain.
+    pub fn sites(&self, policy: &Policy) -> Result<Sites, Invalid> {
         let mut sites = Sites::default();
         let entries = &self.forecast.nodes;
         for node in &self.nodes {
             let entry = entries.binary_search_by_key(&&node.name, |entry| &entry.name);
-            let before = Site::of(&node.node()?);
-            let after = before.after(entry.map_or(&[], |at| &entries[at].changes));
+            let (node, changes) = (
+                node.node()?,
+                entry.map_or(&[][..], |at| &entries[at].changes),
+            );
+            sites.add_drains(policy, &node, changes);
+            let before = Site::of(&node);
+            let after = before.after(changes);
             sites.add(before, after);
         }
         sites.complete = true;

@@ -191,7 +191,9 @@ impl<'a> Look<'a> {
     fn nodes_at_risk(&self) -> Vec<String> {
         let workloads = self.workloads.borrow();
         let at_risk = self.sites.narrowed().filter(|(before, after)| {
-            gains_no_execute(before, after) || workloads.deselects(before, after)
+            gains_no_execute(before, after)
+                || workloads.deselects(before, after)
+                || self.sites.closings.contains_key(&*before.name)
         });
         at_risk.map(|(site, _)| site.name.to_string()).collect()
     }
