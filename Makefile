@@ -4,11 +4,11 @@ export K8S_VERSION
 
 IMAGE ?= nodestamp:$(VERSION)
 # 1: also push the image, with skopeo.
-PUSH ?= 0
+PUSH = 0
 # Where the image and the archives go.
-DIST ?= dist
+DIST = dist
 # The Cargo profile of the image and the archives.
-PROFILE ?= dist
+PROFILE = dist
 # Further architectures for the image: arm64, where Rust has that target.
 CROSS_TARGETS ?= $(filter-out $(shell uname -m)-%,$(filter aarch64-unknown-linux-gnu,$(shell rustup target list --installed 2>/dev/null)))
 # Static servers that are already built, to put in the image instead.
@@ -16,7 +16,7 @@ SERVERS ?=
 
 # What runs the tests on real kubelets as root, such as sudo; and a filter on their names.
 AS_ROOT ?=
-TESTS ?=
+TESTS =
 
 SEEDS ?= $(shell seq 20)
 # For each target. Empty targets: all of them.
