@@ -1,11 +1,9 @@
 //! Finding a kind that is not built in.
 
 use anyhow::{Result, bail};
-use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
 use nodestamp_shared::input::invalid::{Invalid, did_you_mean};
 
-use super::address::Url;
-use super::http::Request;
+use super::served::Group;
 use super::{Cluster, Kind};
 
 impl Cluster {
@@ -18,11 +16,7 @@ impl Cluster {
         }
         let mut search = Search::new(text);
         for root in ["/apis", "/api"] {
-            let request = Request {
-                accept: ACCEPT_AGGREGATED_DISCOVERY_V2,
-                ..Request::get(Url(root.into()))
-            };
-            search.look_through(self.http.json(&request).await?);
+            search.look_through(&self.groups(root).await?);
             if !search.found.is_empty() {
                 break;
             }
@@ -63,31 +57,16 @@ impl Search {
         self.text.split('.').next().unwrap_or_default()
     }
 
-    fn look_through(&mut self, list: APIGroupDiscoveryList) {
-        for group in list.items {
-            let group_name = group.metadata.and_then(|m| m.name).unwrap_or_default();
-            // Versions come in the server's order of preference.
-            for version in group.versions {
-                if version.freshness.as_deref() == Some("Stale") {
-                    self.broken_groups.push(group_name.clone());
+    fn look_through(&mut self, groups: &[Group]) {
+        for group in groups {
+            for version in &group.versions {
+                if version.is_stale() {
+                    self.broken_groups.push(group.name().to_owned());
                 }
-                for resource in version.resources {
-                    let kind = Kind {
-                        group: group_name.clone(),
-                        version: version.version.clone().unwrap_or_default(),
-                        name: resource
-                            .response_kind
-                            .and_then(|k| k.kind)
-                            .unwrap_or_default(),
-                        plural: resource.resource.unwrap_or_default(),
-                        namespaced: resource.scope.as_deref() == Some("Namespaced"),
-                        separate_status: resource
-                            .subresources
-                            .iter()
-                            .any(|sub| sub.subresource.as_deref() == Some("status")),
-                    };
-                    let mut names = resource.short_names;
-                    names.extend(resource.singular_resource);
+                for resource in &version.resources {
+                    let kind = group.kind(version, resource);
+                    let mut names = resource.short_names.clone();
+                    names.push(resource.singular_resource.clone());
                     names.extend([kind.plural.clone(), kind.name.to_ascii_lowercase()]);
                     names.retain(|name| !name.is_empty());
                     let same = |other: &Kind| other.group == kind.group && other.name == kind.name;

@@ -1,6 +1,5 @@
 //! Listing, a page at a time.
 
-use kube::core::discovery::v2::{ACCEPT_AGGREGATED_DISCOVERY_V2, APIGroupDiscoveryList};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
@@ -165,24 +164,11 @@ impl Cluster {
 
     /// The custom resources that can be listed, each at its preferred version.
     pub(crate) async fn custom_kinds(&self) -> Result<Vec<Kind>, ApiError> {
-        let request = Request {
-            accept: ACCEPT_AGGREGATED_DISCOVERY_V2,
-            ..Request::get(Url("/apis".into()))
-        };
-        let groups: APIGroupDiscoveryList = self.http.json(&request).await?;
         let mut kinds: Vec<Kind> = Vec::new();
-        for group in groups.items {
-            let name = group.metadata.and_then(|m| m.name).unwrap_or_default();
-            for version in group.versions {
-                for resource in version.resources {
-                    let kind = Kind {
-                        group: name.clone(),
-                        version: version.version.clone().unwrap_or_default(),
-                        name: (resource.response_kind.and_then(|k| k.kind)).unwrap_or_default(),
-                        plural: resource.resource.unwrap_or_default(),
-                        namespaced: resource.scope.as_deref() == Some("Namespaced"),
-                        separate_status: false,
-                    };
+        for group in self.groups("/apis").await? {
+            for version in &group.versions {
+                for resource in &version.resources {
+                    let kind = group.kind(version, resource);
                     let same = |other: &Kind| other.group == kind.group && other.name == kind.name;
                     if Kind::is_custom_group(&kind.group)
                         && resource.verbs.iter().any(|verb| verb == "list")

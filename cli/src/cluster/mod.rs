@@ -8,8 +8,8 @@ mod http;
 pub(crate) mod install;
 mod kind;
 mod list;
-mod names;
 pub(crate) mod rollout;
+mod served;
 mod watch;
 
 use ::http::Method;

@@ -7,11 +7,13 @@ use anyhow::Result;
 use clap::{Arg, CommandFactory, FromArgMatches};
 
 use crate::cluster::install::Install;
-use crate::cluster::{Cluster, ConnectionArgs, Kind};
+use crate::cluster::{Cluster, ConnectionArgs, Filter, Kind};
 use crate::commands::line::Line;
 
 /// Someone waits at a prompt.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// Twice the nodes of the largest cluster.
+const MAX_NAMES: usize = 10_000;
 
 #[derive(Clone, Copy)]
 pub enum Names {
@@ -102,7 +104,7 @@ impl Typed {
         let connect = || Cluster::connect(&self.connection);
         Ok(match names {
             Names::Contexts => self.connection.context_names()?,
-            Names::Of(kind) => connect()?.names(&Kind::of(kind)).await?,
+            Names::Of(kind) => object_names(&connect()?, &Kind::of(kind)).await?,
             Names::Rules => {
                 let cluster = connect()?;
                 let policy = Install::find(&cluster, &self.connection)
@@ -122,9 +124,18 @@ impl Typed {
                     _ => return Ok(Vec::new()),
                 };
                 let cluster = connect()?;
-                let names = cluster.names(&cluster.resolve(kind).await?).await?;
+                let names = object_names(&cluster, &cluster.resolve(kind).await?).await?;
                 names.iter().map(|name| format!("{prefix}{name}")).collect()
             }
         })
     }
+}
+
+/// In the connection's namespace. It reads only metadata, so no Secret's data.
+async fn object_names(cluster: &Cluster, kind: &Kind) -> Result<Vec<String>> {
+    let filter = Filter {
+        namespace: Some(cluster.namespace()),
+        ..Filter::default()
+    };
+    Ok(cluster.some_names(kind, filter, MAX_NAMES).await?)
 }
