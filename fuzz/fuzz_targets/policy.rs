@@ -12,13 +12,22 @@ use nodestamp_shared::{
 use serde_json::json;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Some(policy) = accepted(Policy::from_file(bytes)) else {
+    // What follows a NUL is the content of every included file.
+    let mut parts = bytes.splitn(2, |byte| *byte == 0);
+    let (main, included) = (parts.next().unwrap(), parts.next().unwrap_or_default());
+    let loaded = Policy::from_file(bytes)
+        .or_else(|_| Policy::from_file_with(main, &mut |_| Ok(included.to_vec())));
+    let Some(policy) = accepted(loaded) else {
         return;
     };
     policy.warnings();
-    let manifest = json!({"kind": "ConfigMap", "data": {"policy.yaml": policy.text()}});
+    let mut data = json!({"policy.yaml": policy.text()});
+    for file in policy.files() {
+        data[&file.name] = file.text.clone().into();
+    }
+    let manifest = json!({"kind": "ConfigMap", "data": data});
     // JSON leaves characters raw that YAML takes only as escapes.
-    if policy.text().chars().all(|c| c < '\u{7f}') {
+    if manifest.to_string().chars().all(|c| c < '\u{7f}') {
         let wrapped = Policy::from_file(manifest.to_string().as_bytes()).unwrap();
         assert!(wrapped.same_as(&policy));
     }

@@ -7,7 +7,8 @@ use jiff::{SignedDuration, Timestamp};
 use nodestamp_shared::admission::{PROBE_ANNOTATION, PROBE_WARNING};
 use nodestamp_shared::fleet::status::{self, DEFAULT_NAMESPACE};
 use nodestamp_shared::input::invalid::Invalid;
-use nodestamp_shared::policy::{self, CONFIG_MAP_KEY, PAUSED_ANNOTATION, Policy};
+use nodestamp_shared::model::untyped::map_of;
+use nodestamp_shared::policy::{self, PAUSED_ANNOTATION, Policy};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -119,9 +120,8 @@ impl<'a> Install<'a> {
     pub async fn stored(&self) -> Result<Stored> {
         let (config_map, control) =
             tokio::try_join!(self.get("ConfigMap", POLICY_CONFIG_MAP), self.control())?;
-        let text = config_map["data"][CONFIG_MAP_KEY].as_str();
         Ok(Stored {
-            policy: text.map(Policy::load),
+            policy: Policy::from_config_map(&map_of(&config_map["data"])),
             paused: is_paused(&config_map) || control.paused,
         })
     }

@@ -43,18 +43,14 @@ impl Install<'_> {
             self.config_map_if_allowed(POLICY_CONFIG_MAP),
             self.config_map_if_allowed(LAST_GOOD_CONFIG_MAP),
         )?;
-        let texts = [
-            (&stored, CONFIG_MAP_KEY),
-            (&last_good, CONFIG_MAP_KEY),
-            (&last_good, PREVIOUS_KEY),
-        ];
-        let load = |(config_map, key): (&Value, &str)| {
-            Policy::load(config_map["data"][key].as_str()?).ok()
-        };
+        let stored = Policy::from_config_map(&map_of(&stored["data"])).and_then(Result::ok);
+        let last_good = map_of(&last_good["data"]);
+        let kept = [CONFIG_MAP_KEY, PREVIOUS_KEY].map(|key| Policy::from_kept(&last_good, key));
+        let policies = [stored].into_iter().chain(kept).flatten();
         Ok(History {
             ledger: ledger_in(&status),
             control,
-            policies: texts.into_iter().filter_map(load).map(Arc::new).collect(),
+            policies: policies.map(Arc::new).collect(),
         })
     }
 

@@ -1,6 +1,8 @@
 # The policy's text, as in `--set-file policy=policy.yaml`.
 # Left empty, the chart leaves the ConfigMap nodestamp-policy as it is, or to you.
 policy: ""
+# The files that it includes, by name, as in `--set-file 'policyFiles.ml\.yaml=ml.yaml'`.
+policyFiles: {}
 
 image:
   # No image is published: build one with `make image`, push it, and name it here.

@@ -2,6 +2,7 @@
 
 use super::{Context, Decision};
 use crate::{
+    Map,
     model::object::Object,
     policy::{self, CONFIG_MAP_KEY, PAUSED_ANNOTATION, Policy},
 };
@@ -18,7 +19,7 @@ pub fn validate(context: &Context, old: Option<&Object>, new: &Object, decision:
     let text = new.data.get(CONFIG_MAP_KEY);
     // Pausing must work while the stored policy is invalid, and after its ConfigMap was deleted.
     let leaves_policy_alone = match old {
-        Some(old) => old.data.get(CONFIG_MAP_KEY) == text,
+        Some(old) => old.data.iter().eq(new.data.iter()),
         None => {
             text.is_none() && policy::is_paused(new.metadata.annotations.get(PAUSED_ANNOTATION))
         }
@@ -26,7 +27,11 @@ pub fn validate(context: &Context, old: Option<&Object>, new: &Object, decision:
     if leaves_policy_alone {
         return;
     }
-    match text.map(Policy::load) {
+    let entries = new.data.iter();
+    let data: Map = entries
+        .map(|(key, text)| (key.into(), text.into()))
+        .collect();
+    match Policy::from_config_map(&data) {
         None => decision
             .denials
             .push(format!("the ConfigMap has no key {CONFIG_MAP_KEY}")),

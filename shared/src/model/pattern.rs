@@ -34,6 +34,13 @@ impl Glob {
         self.wild.is_none().then_some(&self.text)
     }
 
+    /// Whether it matches every name that the pattern `other` does. In doubt, it does not.
+    pub(crate) fn includes(&self, other: &str) -> bool {
+        // One of our `?` could take the other's `*`, which stands for more.
+        let is_comparable = !self.text.contains('?') || !other.contains('*');
+        self.text == other || (is_comparable && self.matches(other))
+    }
+
     /// What every name that matches starts with, and what it ends with.
     pub(crate) fn ends(&self) -> (&str, &str) {
         let start = self.text.split(['*', '?']).next();
@@ -100,6 +107,19 @@ impl KeyPattern {
         self.glob.matches(key)
             && (self.reaches_system_keys || !key::is_system(key))
             && !self.spared.iter().any(|spared| spared.iter().any(spares))
+    }
+
+    /// Whether it matches every key that the pattern `other` does. In doubt, it does not.
+    pub(crate) fn includes(&self, other: &str) -> bool {
+        self.glob.includes(other) && self.matches(other)
+    }
+
+    /// Whether one key could match both it and the pattern `other`. In doubt, it could.
+    pub(crate) fn could_meet(&self, other: &str) -> bool {
+        match other.parse::<Glob>() {
+            Ok(glob) if glob.literal().is_none() => self.glob.could_meet(&glob),
+            _ => self.matches(other),
+        }
     }
 
     /// Treats these as system keys too.

@@ -58,6 +58,11 @@ impl Template {
         self.render(|_| Some("x")).unwrap_or_default()
     }
 
+    /// A pattern that matches every text that it could give.
+    pub(crate) fn as_pattern(&self) -> Cow<'_, str> {
+        self.render(|_| Some("*")).unwrap_or_default()
+    }
+
     /// Whether it could give this text, judged by its start and its end.
     pub(crate) fn could_give(&self, text: &str) -> bool {
         match self.tail.last() {

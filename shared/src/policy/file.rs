@@ -1,11 +1,17 @@
 //! A policy in a file: bare, or inside its ConfigMap manifest, alone or among other manifests.
 
-use serde::Deserialize;
+use std::collections::BTreeMap;
 
-use super::{CONFIG_MAP_KEY, Policy};
-use crate::input::{
-    invalid::{Invalid, Place},
-    text, yaml,
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{CONFIG_MAP_KEY, Policy, ReadFile, no_files};
+use crate::{
+    Map,
+    input::{
+        invalid::{Invalid, Place},
+        text, yaml,
+    },
 };
 
 #[derive(Deserialize)]
@@ -19,12 +25,24 @@ struct Manifest {
 struct Data {
     #[serde(rename = "policy.yaml")]
     policy: Option<String>,
+    /// Other manifests have a `data` too, with values of any type.
+    #[serde(flatten)]
+    others: BTreeMap<String, Value>,
+}
+
+impl Data {
+    /// All of it, if it has a policy.
+    fn into_map(self) -> Option<Map> {
+        let text = |(key, value): (_, Value)| (key, value.as_str().unwrap_or_default().to_owned());
+        let policy = (CONFIG_MAP_KEY.to_owned(), self.policy?);
+        Some(self.others.into_iter().map(text).chain([policy]).collect())
+    }
 }
 
 impl Manifest {
-    fn collect_policies(self, found: &mut Vec<String>) {
+    fn collect_policies(self, found: &mut Vec<Map>) {
         if self.kind.as_deref() == Some("ConfigMap") {
-            found.extend(self.data.and_then(|data| data.policy));
+            found.extend(self.data.and_then(Data::into_map));
         }
         self.items
             .into_iter()
@@ -34,9 +52,16 @@ impl Manifest {
 }
 
 impl Policy {
+    /// Loads a policy from the bytes of a file that has nothing beside it.
+    pub fn from_file(bytes: &[u8]) -> Result<Self, Invalid> {
+        Self::from_file_with(bytes, &mut no_files)
+    }
+
     /// Loads a policy from a file's bytes. Places are the file's wherever the policy stands in it
     /// line for line.
-    pub fn from_file(bytes: &[u8]) -> Result<Self, Invalid> {
+    ///
+    /// A bare policy includes the files that `beside` gives, and one in a ConfigMap its other keys.
+    pub fn from_file_with(bytes: &[u8], beside: ReadFile) -> Result<Self, Invalid> {
         let file = text::decode(bytes)?;
         let manifests: Vec<Manifest> = match yaml::documents(&file) {
             Ok(manifests) => manifests,
@@ -44,20 +69,20 @@ impl Policy {
             Err(_) => Vec::new(),
         };
         if manifests.iter().all(|manifest| manifest.kind.is_none()) {
-            return Self::load(&file);
+            return Self::load_with(&file, beside);
         }
         let mut found = Vec::new();
         manifests
             .into_iter()
             .for_each(|manifest| manifest.collect_policies(&mut found));
-        let [inner] = found.as_slice() else {
+        let [data] = found.as_slice() else {
             return Err(Invalid::new(format!(
                 "the file has {} ConfigMaps with the key {CONFIG_MAP_KEY}",
                 found.len()
             ))
             .hint("give the bare policy, or manifests of which one is its ConfigMap"));
         };
-        let offset = block_offset(&file, inner);
+        let offset = block_offset(&file, &data[CONFIG_MAP_KEY]);
         let shift = |place: Place| {
             let (lines, columns) = offset.unwrap_or_default();
             Place {
@@ -65,12 +90,20 @@ impl Policy {
                 column: place.column + columns,
             }
         };
-        match Self::load(inner) {
-            Ok(policy) => Ok(Self {
-                places: policy.places.iter().copied().map(shift).collect(),
-                ..policy
-            }),
-            Err(error) if offset.is_some() => Err(Invalid {
+        match Self::from_config_map(data).expect("only data with the key was collected") {
+            Ok(policy) => {
+                let names = policy.nodes.iter().map(|rule| rule.name.as_str());
+                let rules = names.chain(policy.secret_rule_names()).zip(&policy.places);
+                let places = rules.map(|(rule, place)| match policy.file_of(rule) {
+                    Some(_) => *place,
+                    None => shift(*place),
+                });
+                Ok(Self {
+                    places: places.collect(),
+                    ..policy
+                })
+            }
+            Err(error) if offset.is_some() || error.place.is_none() => Err(Invalid {
                 place: error.place.map(shift),
                 ..error
             }),

@@ -2,11 +2,13 @@
 
 mod drain;
 mod file;
+mod included;
 mod index;
 mod lint;
 mod load;
 mod normal;
 mod order;
+mod reach;
 mod rollout;
 mod rule;
 mod schema;
@@ -17,18 +19,19 @@ mod uses;
 use std::{collections::HashSet, sync::Arc};
 
 pub(crate) use self::rule::{Allow, Edits, Match, Present, Protect, SecretRule, Severity};
+pub use self::{
+    included::{ReadFile, TeamFile, check_link},
+    lint::{Lint, LintId, Warning, WarningId},
+    load::{MAX_POLICY_BYTES, no_files},
+    rollout::{Evict, Guard, HOLD_ID_DIGITS, HoldReason, Rollout},
+    rule::{Mode, NodeRule},
+    schema::{schema, team_file_schema},
+};
 pub(crate) use self::{
     drain::BY_HAND,
     lint::KARPENTER,
     normal::short_hash,
     standing::{Earlier, Standing},
-};
-pub use self::{
-    lint::{Lint, LintId, Warning, WarningId},
-    load::MAX_POLICY_BYTES,
-    rollout::{Evict, Guard, HOLD_ID_DIGITS, HoldReason, Rollout},
-    rule::{Mode, NodeRule},
-    schema::schema,
 };
 use crate::{
     input::invalid::{Invalid, Place},
@@ -59,6 +62,9 @@ pub(crate) enum Audit {
 #[derive(Clone, Debug)]
 pub struct Policy {
     text: String,
+    files: Vec<TeamFile>,
+    /// The keys of its ConfigMap that it does not include.
+    stray_keys: Vec<String>,
     version: u64,
     mode: Mode,
     paused: bool,
@@ -68,7 +74,7 @@ pub struct Policy {
     system_keys: Arc<[KeyPattern]>,
     pub(crate) nodes: Vec<NodeRule>,
     pub(crate) secrets: Vec<SecretRule>,
-    /// Where each rule starts: the node rules, then the Secret rules.
+    /// Where each rule starts in its file: the node rules, then the Secret rules.
     places: Vec<Place>,
     /// The labels that any node rule reads.
     pub(crate) node_reads: HashSet<String>,
@@ -78,14 +84,17 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// The text that it was loaded from.
+    /// The text of its main file.
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    /// A short name for that text.
+    /// A short name for that text, together with those of the files that it includes.
     pub fn digest(&self) -> String {
-        short_hash(&self.text, 12)
+        // No text has a NUL, and the main one names the files.
+        let files = self.files.iter().map(|file| file.text.as_str());
+        let texts: Vec<_> = [self.text.as_str()].into_iter().chain(files).collect();
+        short_hash(&texts.join("\0"), 12)
     }
 
     /// Whether the two say the same, comments and layout aside.
@@ -163,12 +172,16 @@ impl Policy {
         let Some(at) = self.nodes.iter().position(|rule| rule.gate.is_some()) else {
             return Ok(self);
         };
-        Err(Invalid::new(format!(
+        let error = Invalid::new(format!(
             "rule {:?} has a gate, which nothing could lift without a cluster",
             self.nodes[at].name
         ))
         .hint("give the server --kubeconfig, or remove the gate")
-        .at(self.places[at]))
+        .at(self.places[at]);
+        Err(match self.file_of(&self.nodes[at].name) {
+            Some(file) => included::in_file(file, error),
+            None => error,
+        })
     }
 
     pub(crate) fn is_system_key(&self, key: &str) -> bool {

@@ -11,12 +11,10 @@ use crate::{
 #[derive(Default)]
 pub struct Names {
     taken: HashMap<String, Place>,
-    places: Vec<Place>,
 }
 
 impl Names {
     pub fn claim(&mut self, name: &At<String>) -> Result<(), Invalid> {
-        self.places.push(name.place);
         name.then(|text| {
             if text.is_empty() || key::check_value(text).is_err() {
                 return Err(Invalid::new(format!("invalid rule name {text:?}"))
@@ -35,8 +33,8 @@ impl Names {
         })
     }
 
-    pub fn into_places(self) -> Vec<Place> {
-        self.places
+    pub fn place_of(&self, name: &str) -> Option<Place> {
+        self.taken.get(name).copied()
     }
 }
 
@@ -79,7 +77,7 @@ impl Order {
         })
     }
 
-    pub fn into_reads(self) -> HashSet<String> {
-        self.first_reader.into_keys().collect()
+    pub fn reads(&self) -> HashSet<String> {
+        self.first_reader.keys().cloned().collect()
     }
 }

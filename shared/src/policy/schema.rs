@@ -7,9 +7,18 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, js
 use super::syntax::{self, At, Entries, Scalar, TextOr};
 
 pub fn schema() -> serde_json::Value {
+    schema_of::<syntax::Policy>()
+}
+
+/// The schema of a file that a policy includes.
+pub fn team_file_schema() -> serde_json::Value {
+    schema_of::<syntax::TeamFile>()
+}
+
+fn schema_of<T: JsonSchema>() -> serde_json::Value {
     SchemaSettings::draft07()
         .into_generator()
-        .into_root_schema_for::<syntax::Policy>()
+        .into_root_schema_for::<T>()
         .to_value()
 }
 

@@ -31,9 +31,64 @@ pub struct Policy {
     /// Further keys or patterns that wildcards spare, as they do Kubernetes' own.
     #[serde(rename = "systemKeys")]
     pub system_keys: Option<Vec<At<String>>>,
+    /// Team files. Their rules run after this file's, in this order.
+    pub include: Option<Vec<Include>>,
     /// Rules for nodes. They run top to bottom, and the later one wins.
     pub nodes: Option<Vec<NodeRule>>,
     /// Rules for Secrets. They run top to bottom, and the later one wins.
+    pub secrets: Option<Vec<SecretRule>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Include {
+    /// Another key of the policy's ConfigMap, or a file beside the policy.
+    pub file: At<String>,
+    pub within: Within,
+}
+
+/// What the rules of a team file may reach.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Within {
+    /// The nodes on which its node rules run.
+    #[serde(default, deserialize_with = "given")]
+    pub selector: Option<At<TextOr<Selector>>>,
+    /// The keys, or patterns, that its rules may set, remove or protect.
+    pub keys: Option<Texts>,
+    /// The namespaces in which its Secret rules run.
+    #[serde(default, deserialize_with = "given")]
+    pub namespaces: Option<At<Texts>>,
+    /// What its rules may use besides.
+    pub allow: Option<Vec<Power>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Power {
+    #[serde(rename = "NoExecute")]
+    NoExecute,
+    Drain,
+    Gate,
+    Protect,
+}
+
+impl fmt::Display for Power {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoExecute => "NoExecute",
+            Self::Drain => "drain",
+            Self::Gate => "gate",
+            Self::Protect => "protect",
+        })
+    }
+}
+
+/// One team's rules, in a file that a nodestamp policy includes.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TeamFile {
+    pub nodes: Option<Vec<NodeRule>>,
     pub secrets: Option<Vec<SecretRule>>,
 }
 

@@ -80,3 +80,16 @@ fn a_given_list_replaces_the_default_and_an_extra_one_adds_to_it() {
         assert_eq!(tolerated_keys(&values), keys, "{values}");
     }
 }
+
+#[test]
+fn the_pods_tolerate_the_gates_of_team_files_too() {
+    let team = GATES.replace("version: 2\n", "");
+    let values = json!({"policy": "version: 2\n", "policyFiles": {"team.yaml": team}});
+    assert_eq!(
+        tolerated_keys(&values),
+        [&ALWAYS[..], &["example.com/agent", "driver"]].concat()
+    );
+    crate::chart::template(&json!({"policyFiles": {"team.yaml": team}}))
+        .exits(1)
+        .stderr_has("policyFiles needs the value `policy`");
+}

@@ -22,9 +22,11 @@ fn every_example_passes_strictly() {
     let examples: Vec<_> = examples.read_dir().unwrap().map(Result::unwrap).collect();
     assert!(!examples.is_empty());
     for example in examples {
+        let mut path = example.path();
+        path.extend(path.is_dir().then_some("policy.yaml"));
         let check = Run::nodestamp()
             .args(["policy", "check", "--strict"])
-            .args([example.path()]);
+            .args([path]);
         check.output().succeeds().stdout_has("0 warnings");
     }
 }

@@ -34,6 +34,7 @@ examples! {
     "roles.yaml" => a_node_shows_its_pool_as_a_role_that_its_kubelet_cannot_choose,
     "secrets.yaml" => values_stay_out_of_annotations_and_production_is_guarded,
     "startup-gate.yaml" => a_waiting_pod_is_placed_only_once_the_agent_runs,
+    "teams/policy.yaml" => each_team_reaches_only_what_is_its_own,
 }
 
 #[test]
@@ -41,7 +42,8 @@ fn every_example_has_a_test() {
     let entries = std::fs::read_dir(directory()).unwrap();
     let mut files: Vec<_> = entries.map(|entry| entry.unwrap().file_name()).collect();
     files.sort();
-    assert_eq!(files, TESTED);
+    let tested = TESTED.iter().filter_map(|path| path.split('/').next());
+    assert_eq!(files, tested.collect::<Vec<_>>());
 }
 
 /// Waits until the scheduler has turned the pod down because of this taint.
@@ -225,4 +227,29 @@ fn a_waiting_pod_is_placed_only_once_the_agent_runs(policy: &str) {
         "n1",
     );
     assert_eq!(admin.taints("n1"), NOTHING);
+}
+
+fn each_team_reaches_only_what_is_its_own(policy: &str) {
+    let read = |name| std::fs::read_to_string(directory().join("teams").join(name)).unwrap();
+    let files = json!({"ml.yaml": read("ml.yaml"), "shop.yaml": read("shop.yaml")});
+    let site = Installation::start(Setup {
+        values: json!({"policy": policy, "policyFiles": files}),
+        ..Setup::default()
+    });
+    let admin = site.admin();
+    add_nodes(&site, &["gpu-1"], &[(POOL, "gpu")]);
+    add_nodes(&site, &["web-1"], &[(POOL, "web")]);
+    let training = "ml.example.com/training:NoSchedule";
+    assert_eq!(admin.taints("gpu-1"), [training]);
+    assert!(admin.taints("web-1").is_empty());
+
+    admin.ensure_namespace("shop-eu");
+    for (namespace, owner) in [("shop-eu", json!("checkout")), ("default", Value::Null)] {
+        let secret = fixtures::secret("token", &[("key", "value")]);
+        let stored = admin.create(&paths::secrets(namespace), &secret).succeeds();
+        assert_eq!(
+            stored["metadata"]["labels"]["shop.example.com/owner"],
+            owner
+        );
+    }
 }

@@ -51,3 +51,21 @@ fn with_no_good_policy_every_write_passes_unchanged() {
     );
     assert_eq!(server.metric("nodestamp_policy_loaded", &[]), 0.0);
 }
+
+#[test]
+fn an_edit_of_an_included_file_takes_effect() {
+    let server = Standalone::start(POLICY, &[]);
+    let team = std::path::Path::new(&server.policy_file).with_file_name("followed.yaml");
+    let main = "{version: 1, include: [{file: followed.yaml, within: {keys: [team]}}]}";
+    fs::write(&server.policy_file, main).unwrap();
+    eventually("the file is missed", || {
+        server.log().contains("cannot read")
+    });
+    for value in ["first", "second"] {
+        let rules = format!("nodes: [{{name: t, labels: {{present: {{team: {value}}}}}}}]");
+        fs::write(&team, rules).unwrap();
+        eventually("the edit is in force", || {
+            patch(server.post("/mutate", REVIEW)).contains(value)
+        });
+    }
+}

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use nodestamp_shared::{
+    Map,
     fleet::ledger::{LAST_GOOD_CONFIG_MAP, PREVIOUS_KEY},
     policy::{CONFIG_MAP_KEY, MAX_POLICY_BYTES, Policy},
 };
@@ -29,13 +30,9 @@ impl LastGood {
     pub async fn read(api: &Api<ConfigMap>, install: &str) -> Self {
         let read = async || config_map::read_optional(api, LAST_GOOD_CONFIG_MAP).await;
         let stored = insist("read the last good policy", read).await;
-        let stored =
-            stored.filter(|stored| config_map::text(Some(stored), INSTALL_KEY) == Some(install));
-        let policy = |key| {
-            Policy::load(config_map::text(stored.as_ref(), key)?)
-                .ok()
-                .map(Arc::new)
-        };
+        let data = stored.and_then(|stored| stored.data);
+        let data = data.filter(|data| data.get(INSTALL_KEY).is_some_and(|it| it == install));
+        let policy = |key| Policy::from_kept(data.as_ref()?, key).map(Arc::new);
         Self {
             policy: policy(CONFIG_MAP_KEY),
             previous: policy(PREVIOUS_KEY),
@@ -47,7 +44,7 @@ impl LastGood {
         let is_new = self
             .policy
             .as_ref()
-            .is_none_or(|kept| kept.text() != policy.text());
+            .is_none_or(|kept| !kept.has_texts_of(policy));
         if is_new {
             *self = Self {
                 policy: Some(policy.clone()),
@@ -75,15 +72,19 @@ impl LastGood {
     }
 
     fn data(&self, install: &str) -> serde_json::Value {
-        let [policy, previous] =
-            [&self.policy, &self.previous].map(|policy| policy.as_deref().map_or("", Policy::text));
-        let mut data = json!({INSTALL_KEY: install, CONFIG_MAP_KEY: policy});
-        if !previous.is_empty()
-            && previous != policy
-            && policy.len() + previous.len() + install.len() < MAX_POLICY_BYTES
-        {
-            data[PREVIOUS_KEY] = previous.into();
+        let mut data = Map::from([(INSTALL_KEY.to_owned(), install.to_owned())]);
+        let Some(policy) = &self.policy else {
+            return json!(data);
+        };
+        data.extend(policy.kept_under(CONFIG_MAP_KEY));
+        let previous = self.previous.iter().filter(|it| !it.has_texts_of(policy));
+        let previous: Map = previous
+            .flat_map(|it| it.kept_under(PREVIOUS_KEY))
+            .collect();
+        let bytes = data.values().chain(previous.values()).map(String::len);
+        if bytes.sum::<usize>() < MAX_POLICY_BYTES {
+            data.extend(previous);
         }
-        data
+        json!(data)
     }
 }

@@ -9,6 +9,7 @@ use futures::{StreamExt, stream::LocalBoxStream};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, ResourceExt};
 use nodestamp_shared::{
+    Map,
     fleet::{
         control::{self, Control},
         ledger::{self, Ledger},
@@ -125,7 +126,7 @@ fn policy_news(api: &Api<ConfigMap>, origin: Origin) -> LocalBoxStream<'static, 
         }
         Origin::ConfigMap(name) => name,
     };
-    let mut last_text = None;
+    let mut last_data = None;
     let versions = config_map::follow(api.clone(), &name, Need::Required);
     let news = versions.flat_map(move |stored| {
         // A deletion changes nothing, so it does not end a pause either.
@@ -137,18 +138,19 @@ fn policy_news(api: &Api<ConfigMap>, origin: Origin) -> LocalBoxStream<'static, 
                     .map(String::as_str),
             ))
         });
-        let text = match (&stored, config_map::text(stored.as_ref(), CONFIG_MAP_KEY)) {
-            (_, Some(text)) => Ok(text.to_owned()),
-            (Some(_), _) => Err(Invalid::new(format!(
-                "the ConfigMap {name} has no key {CONFIG_MAP_KEY}"
-            ))),
-            (None, _) => Err(Invalid::new(format!("the ConfigMap {name} does not exist"))),
-        };
-        let is_new = last_text.replace(text.clone()).as_ref() != Some(&text);
-        let policy = is_new.then(|| News::Policy(text.and_then(|text| Policy::load(&text)).into()));
+        let data = stored.map(|stored| stored.data.unwrap_or_default());
+        let is_new = last_data.replace(data.clone()).as_ref() != Some(&data);
+        let policy = is_new.then(|| News::Policy(load(&name, data.as_ref()).into()));
         futures::stream::iter(paused.into_iter().chain(policy))
     });
     news.boxed_local()
+}
+
+/// `data` is `None` if the ConfigMap of this name does not exist.
+fn load(name: &str, data: Option<&Map>) -> Result<Policy, Invalid> {
+    let problem = |what: &str| Invalid::new(format!("the ConfigMap {name} {what}"));
+    let data = data.ok_or_else(|| problem("does not exist"))?;
+    Policy::from_config_map(data).ok_or_else(|| problem(&format!("has no key {CONFIG_MAP_KEY}")))?
 }
 
 fn control_news(api: &Api<ConfigMap>) -> LocalBoxStream<'static, News> {
@@ -196,7 +198,7 @@ impl Latest {
         let is_new = |new: &Policy| {
             self.policy
                 .as_ref()
-                .is_none_or(|old| old.text() != new.text())
+                .is_none_or(|old| !old.has_texts_of(new))
         };
         let Some(policy) = loaded.ok().filter(is_new) else {
             return has_new_error;

@@ -14,10 +14,12 @@ mod source;
 mod survey;
 mod sync;
 
+use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
+use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::policy::{self, MAX_POLICY_BYTES, Policy};
 
 use crate::cluster::ConnectionArgs;
@@ -35,8 +37,13 @@ pub enum PolicyCommand {
     Check(check::CheckArgs),
     /// Print the policy's JSON Schema, for editors
     #[command(after_help = "Examples:
-  nodestamp policy schema > policy.schema.json")]
-    Schema,
+  nodestamp policy schema > policy.schema.json
+  nodestamp policy schema --team-file > team-file.schema.json")]
+    Schema {
+        /// Print the schema of a file that a policy includes
+        #[arg(long)]
+        team_file: bool,
+    },
     Simulate(simulate::SimulateArgs),
     Plan(plan::PlanArgs),
     Sync(sync::SyncArgs),
@@ -49,8 +56,11 @@ impl PolicyCommand {
     pub async fn run(&self, connection: &ConnectionArgs) -> Result<Exit> {
         match self {
             Self::Check(args) => check::run(args),
-            Self::Schema => {
-                print_json(&policy::schema());
+            Self::Schema { team_file } => {
+                print_json(&match team_file {
+                    true => policy::team_file_schema(),
+                    false => policy::schema(),
+                });
                 Ok(Exit::Done)
             }
             Self::Simulate(args) => simulate::run(args, connection),
@@ -64,7 +74,7 @@ impl PolicyCommand {
 
     pub fn report_format(&self) -> Option<(Format, DryRun)> {
         let format = match self {
-            Self::Schema => return None,
+            Self::Schema { .. } => return None,
             Self::Sync(args) => return Some(args.write.report_format()),
             Self::Approve(args) => return Some(args.write.report_format()),
             Self::Release(args) => return Some(args.write.report_format()),
@@ -77,7 +87,25 @@ impl PolicyCommand {
     }
 }
 
-/// A policy, bare or inside its ConfigMap manifest.
+/// A policy, bare or inside its ConfigMap manifest, with the files that it includes.
 fn read_policy(path: &Path) -> Result<Policy> {
-    Policy::from_file(&input::bytes(path, MAX_FILE_BYTES)?).with_context(|| input::name(path))
+    let mut beside = |name: &str| match input::is_stdin(path) {
+        true => policy::no_files(name),
+        false => read_beside(path, name),
+    };
+    let bytes = input::bytes(path, MAX_FILE_BYTES)?;
+    Policy::from_file_with(&bytes, &mut beside).with_context(|| input::name(path))
+}
+
+fn read_beside(policy: &Path, name: &str) -> Result<Vec<u8>, Invalid> {
+    let unreadable = |error: &dyn Display| {
+        Invalid::new(format!("cannot read {name}: {error}"))
+            .hint("an included file stands beside the policy")
+    };
+    let resolve = |name| policy.with_file_name(name).canonicalize();
+    let resolve = |name| resolve(name).map_err(|error| unreadable(&error));
+    let file = resolve(name)?;
+    policy::check_link(&resolve(".")?, name, &file)?;
+    let read = input::open(&file).and_then(|source| input::read_all(source, MAX_FILE_BYTES));
+    read.map_err(|error| unreadable(&error))
 }

@@ -1,16 +1,26 @@
 {{/*
-The text of the policy that this release manages, if any. An upgrade that leaves the value out
-keeps what the release stored before: Helm would otherwise delete the ConfigMap.
+The data of the policy's ConfigMap as JSON, which is empty unless this release manages it. An upgrade
+that leaves `policy` out keeps what the release stored before: Helm would otherwise delete the ConfigMap.
 */}}
-{{- define "nodestamp.policy" -}}
+{{- define "nodestamp.policyData" -}}
+{{- $data := dict }}
 {{- if .Values.policy }}
-{{- .Values.policy }}
+  {{- $data = dict "policy.yaml" .Values.policy }}
 {{- else if .Release.IsUpgrade }}
-{{- $stored := lookup "v1" "ConfigMap" .Release.Namespace "nodestamp-policy" }}
-{{- if eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $stored) .Release.Name }}
-{{- dig "data" "policy.yaml" "" $stored }}
+  {{- $stored := lookup "v1" "ConfigMap" .Release.Namespace "nodestamp-policy" }}
+  {{- if eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $stored) .Release.Name }}
+    {{- $data = $stored.data | default dict }}
+  {{- end }}
 {{- end }}
+{{- range $name, $text := .Values.policyFiles }}
+  {{- if eq $name "policy.yaml" }}
+    {{- fail "policyFiles has policy.yaml; give the main file as the value `policy`" }}
+  {{- else if not (hasKey $data "policy.yaml") }}
+    {{- fail "policyFiles needs the value `policy`, which includes them" }}
+  {{- end }}
+  {{- $_ := set $data $name $text }}
 {{- end }}
+{{- toJson $data }}
 {{- end }}
 
 {{- define "nodestamp.joinGuard" -}}
@@ -23,7 +33,8 @@ it can lift. A policy that does not parse counts as unknown here; the server say
 */}}
 {{- define "nodestamp.tolerations" -}}
 {{- $guard := dict "key" (include "nodestamp.joinGuard" .) "operator" "Exists" "effect" "NoSchedule" }}
-{{- $policy := include "nodestamp.policy" . | fromYaml }}
+{{- $data := include "nodestamp.policyData" . | fromJson }}
+{{- $policy := get $data "policy.yaml" | fromYaml }}
 {{- $all := list }}
 {{- if not (kindIs "string" .Values.tolerations) }}
   {{- $all = .Values.tolerations | default list }}
@@ -33,7 +44,12 @@ it can lift. A policy that does not parse counts as unknown here; the server say
 {{- else if eq (toString $policy.version) "2" }}
   {{- $all = list $guard (dict "key" "CriticalAddonsOnly" "operator" "Exists") }}
   {{- $keys := list "node.kubernetes.io/not-ready" "node-role.kubernetes.io/control-plane" }}
-  {{- range ternary $policy.nodes list (kindIs "slice" $policy.nodes) }}
+  {{- $rules := list }}
+  {{- range $data }}
+    {{- $nodes := (fromYaml .).nodes }}
+    {{- $rules = concat $rules (ternary $nodes list (kindIs "slice" $nodes)) }}
+  {{- end }}
+  {{- range $rules }}
     {{- if and (kindIs "map" .) (kindIs "map" .gate) }}
       {{- if kindIs "map" .gate.taint }}
         {{- $keys = append $keys .gate.taint.key }}

@@ -1,10 +1,10 @@
 {{- /* `data` is not last, because Helm trims the end of a document and would take a final newline with it. */}}
-{{- with include "nodestamp.policy" . }}
+{{- with include "nodestamp.policyData" . | fromJson }}
 ---
 apiVersion: v1
 kind: ConfigMap
 data:
-  {{- dict "policy.yaml" . | toYaml | nindent 2 }}
+  {{- toYaml . | nindent 2 }}
 metadata:
   {{- include "nodestamp.metadata" (list $ "nodestamp-policy") | nindent 2 }}
 {{- end }}

@@ -115,6 +115,7 @@ pub fn contradictions(rules: &[Claimant], budget: &mut Budget) -> Vec<Lint> {
         warnings.extend(clash.map(|(what, other)| Lint {
             id,
             rule: rule.name.to_owned(),
+            file: None,
             place: rule.place,
             message: format!(
                 "rule {:?} overrides rule {:?} on {what} where both match",

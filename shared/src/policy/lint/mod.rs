@@ -34,6 +34,10 @@ pub enum LintId {
     PlatformWritten,
     /// `policy plan` sees a hard taint that an autoscaler may not know of.
     Autoscaler,
+    /// A key of the policy's ConfigMap is in no `include`. It is about no rule, so none can silence it.
+    #[serde(skip_deserializing)]
+    #[schemars(skip)]
+    NotIncluded,
 }
 
 impl fmt::Display for LintId {
@@ -43,6 +47,7 @@ impl fmt::Display for LintId {
             Self::KubeletControlled => "kubelet-controlled",
             Self::PlatformWritten => "platform-written",
             Self::Autoscaler => "autoscaler",
+            Self::NotIncluded => "not-included",
         })
     }
 }
@@ -52,7 +57,11 @@ impl fmt::Display for LintId {
 #[non_exhaustive]
 pub struct Lint {
     pub id: LintId,
+    /// Empty if it is about a whole file.
     pub rule: String,
+    /// `None` for the main file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
     #[serde(flatten)]
     pub place: Place,
     pub message: String,
@@ -61,6 +70,9 @@ pub struct Lint {
 
 impl fmt::Display for Lint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(file) = &self.file {
+            write!(f, "{file}: ")?;
+        }
         write!(f, "{}: {} [{}]", self.place, self.message, self.id)
     }
 }
@@ -98,17 +110,33 @@ impl Policy {
                 found.extend(finding.map(|(message, hint)| Lint {
                     id,
                     rule: rule.name.clone(),
+                    file: None,
                     place,
                     message,
                     hint,
                 }));
             }
         }
-        found.sort_by_key(|lint| lint.place);
+        for lint in &mut found {
+            lint.file = self.file_of(&lint.rule).map(str::to_owned);
+        }
+        found.extend(self.stray_keys.iter().map(|key| not_included(key)));
+        found.sort_by(|a, b| (&a.file, a.place).cmp(&(&b.file, b.place)));
         Search {
             found,
             stopped_short: budget.is_overdrawn(),
         }
+    }
+}
+
+fn not_included(key: &str) -> Lint {
+    Lint {
+        id: LintId::NotIncluded,
+        rule: String::new(),
+        file: Some(key.to_owned()),
+        place: Place { line: 1, column: 1 },
+        message: "nothing includes this key of the ConfigMap, so it has no effect".to_owned(),
+        hint: "list it under `include`, or remove it".to_owned(),
     }
 }
 

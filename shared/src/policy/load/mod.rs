@@ -4,6 +4,9 @@ mod node;
 mod parts;
 mod rollout;
 mod secret;
+mod team;
+
+use std::{collections::HashSet, sync::Arc};
 
 use self::{
     node::node_rule,
@@ -12,12 +15,15 @@ use self::{
     secret::secret_rule,
 };
 use super::{
-    Policy, Rollout, Standing,
+    Mode, NodeRule, Policy, ReadFile, Rollout, SecretRule, Standing,
     index::Index,
     order::{Names, Order},
     syntax::{self, At},
 };
-use crate::input::{invalid::Invalid, yaml};
+use crate::{
+    input::{invalid::Invalid, yaml},
+    model::pattern::KeyPattern,
+};
 
 /// The most that a ConfigMap can hold.
 pub const MAX_POLICY_BYTES: usize = 1 << 20;
@@ -27,9 +33,34 @@ struct Head {
     version: At<u64>,
 }
 
+/// The rules that have been loaded so far, and what the next one is checked against.
+struct Rules {
+    mode: Mode,
+    rollout: Rollout,
+    system_keys: Arc<[KeyPattern]>,
+    nodes: Vec<NodeRule>,
+    secrets: Vec<SecretRule>,
+    names: Names,
+    node_order: Order,
+    secret_order: Order,
+    /// The labels that the main file reads: of nodes, and of Secrets.
+    main_reads: [HashSet<String>; 2],
+}
+
+/// For a policy that has no place, and so nothing beside it.
+pub fn no_files(name: &str) -> Result<Vec<u8>, Invalid> {
+    Err(Invalid::new(format!("there is nowhere to look for {name}"))
+        .hint("give the policy as a file, or inside its ConfigMap"))
+}
+
 impl Policy {
-    /// Loads a bare policy. Errors give line and column.
+    /// Loads a bare policy that includes nothing. Errors give line and column.
     pub fn load(text: &str) -> Result<Self, Invalid> {
+        Self::load_with(text, &mut no_files)
+    }
+
+    /// Loads a bare policy, and the files that it includes. An error in one of those names it.
+    pub fn load_with(text: &str, read: ReadFile) -> Result<Self, Invalid> {
         if text.len() > MAX_POLICY_BYTES {
             return Err(Invalid::new(format!(
                 "the policy has {} bytes; the limit is {MAX_POLICY_BYTES}",
@@ -67,20 +98,42 @@ impl Policy {
             names.claim(&rule.name)?;
             Ok(secret_rule(rule, mode, &mut secret_order)?.sparing(&system_keys))
         })?;
+        let mut rules = Rules {
+            mode,
+            rollout,
+            system_keys,
+            nodes,
+            secrets,
+            names,
+            node_order,
+            secret_order,
+            main_reads: Default::default(),
+        };
+        let teams = team::include(&written.include, clean.len(), read, &mut rules)?;
+        for team in &teams {
+            team::check_neighbours(team, &rules)?;
+        }
+
+        let names = rules.nodes.iter().map(|rule| &rule.name);
+        let names = names.chain(rules.secrets.iter().map(|rule| &rule.name));
         Ok(Self {
             mode,
             paused: false,
             version: written.version.value,
-            rollout,
+            rollout: rules.rollout,
             standing: Standing::default(),
-            system_keys,
-            index: Index::new(&nodes, &secrets),
-            nodes,
-            secrets,
-            places: names.into_places(),
-            node_reads: node_order.into_reads(),
-            secret_reads: secret_order.into_reads(),
+            system_keys: rules.system_keys,
+            index: Index::new(&rules.nodes, &rules.secrets),
+            places: names
+                .filter_map(|name| rules.names.place_of(name))
+                .collect(),
+            nodes: rules.nodes,
+            secrets: rules.secrets,
+            node_reads: rules.node_order.reads(),
+            secret_reads: rules.secret_order.reads(),
             text: clean,
+            files: teams.into_iter().map(|team| team.file).collect(),
+            stray_keys: Vec::new(),
         })
     }
 }

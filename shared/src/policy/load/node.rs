@@ -106,7 +106,9 @@ fn node_taints(written: &syntax::Taints, rule: &mut NodeRule) -> Result<(), Inva
     Ok(())
 }
 
-fn taint_parts(written: &TextOr<syntax::Taint>) -> Result<(&str, &str, Option<Effect>), Invalid> {
+pub fn taint_parts(
+    written: &TextOr<syntax::Taint>,
+) -> Result<(&str, &str, Option<Effect>), Invalid> {
     let (key, value, effect) = match written {
         TextOr::Text(text) => taint::split(text)?,
         TextOr::Map(taint) => (
