@@ -1,6 +1,7 @@
 //! The flags and value parsers that several commands share.
 
 use clap::{Args, ValueEnum};
+use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
 use nodestamp_shared::input::{duration, invalid::Invalid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -55,6 +56,28 @@ impl WriteArgs {
 /// For clap's `value_parser`, which shows only an error's `Display`.
 pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
     duration::parse(text).map_err(|error| error.one_line())
+}
+
+/// When something is to end: a duration from now, or a time. It is rounded up to a second.
+pub fn parse_expiry(text: &str) -> Result<Timestamp, String> {
+    let now = Timestamp::now();
+    let at = match duration::parse(text) {
+        Ok(duration) => now + duration,
+        Err(_) => text.parse().map_err(
+            |_| "give a duration such as 4h, or a time with its zone such as 2030-01-05T02:00:00Z",
+        )?,
+    };
+    if at <= now {
+        return Err("that is not in the future".to_owned());
+    }
+    let upward = TimestampRound::new()
+        .smallest(Unit::Second)
+        .mode(RoundMode::Ceil);
+    Ok(at.round(upward).unwrap_or(at))
+}
+
+pub fn parse_time(text: &str) -> Result<jiff::Timestamp, String> {
+    nodestamp_shared::input::time::parse(text).map_err(|error| error.one_line())
 }
 
 /// Checks that `text` can be one segment of a URL's path, as every name must.

@@ -8,7 +8,7 @@ use nodestamp_shared::admission::{PROBE_ANNOTATION, PROBE_WARNING};
 use nodestamp_shared::fleet::status::{self, DEFAULT_NAMESPACE};
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::untyped::map_of;
-use nodestamp_shared::policy::{self, PAUSED_ANNOTATION, Policy};
+use nodestamp_shared::policy::{self, Exemption, PAUSED_ANNOTATION, Policy};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -35,6 +35,10 @@ pub struct Stored {
     /// `None` if there is no such ConfigMap, or it lacks the key.
     pub policy: Option<Result<Policy, Invalid>>,
     pub paused: bool,
+    /// When that pause ends by itself.
+    pub pause_end: Option<Timestamp>,
+    /// Those that stand. The policy has them too.
+    pub exemptions: Vec<Exemption>,
 }
 
 /// The replica that reconciles.
@@ -120,15 +124,29 @@ impl<'a> Install<'a> {
     pub async fn stored(&self) -> Result<Stored> {
         let (config_map, control) =
             tokio::try_join!(self.get("ConfigMap", POLICY_CONFIG_MAP), self.control())?;
+        let now = Timestamp::now();
+        let exemptions = control.standing_exemptions(now);
+        let policy = Policy::from_config_map(&map_of(&config_map["data"]));
         Ok(Stored {
-            policy: Policy::from_config_map(&map_of(&config_map["data"])),
-            paused: is_paused(&config_map) || control.paused,
+            policy: policy.map(|loaded| Ok(loaded?.with_exemptions(&exemptions))),
+            paused: is_paused(&config_map) || control.is_paused(now),
+            pause_end: control.pause_end(now).filter(|_| !is_paused(&config_map)),
+            exemptions,
         })
+    }
+
+    /// The `given` policy or else the stored one, with the exemptions that would apply to either.
+    pub async fn policy_or(&self, given: Option<Policy>) -> Result<Policy> {
+        let Some(policy) = given else {
+            return self.policy().await;
+        };
+        let control = self.control().await?;
+        Ok(policy.with_exemptions(&control.standing_exemptions(Timestamp::now())))
     }
 
     /// The stored policy, paused if it is.
     pub async fn policy(&self) -> Result<Policy> {
-        let Stored { policy, paused } = self.stored().await?;
+        let Stored { policy, paused, .. } = self.stored().await?;
         let place = format!("the ConfigMap {}/{POLICY_CONFIG_MAP}", self.namespace);
         let problem = match policy {
             Some(Ok(policy)) => return Ok(policy.with_pause(paused)),

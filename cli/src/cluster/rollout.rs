@@ -31,6 +31,12 @@ impl Install<'_> {
         Ok(Control::read(&map_of(&stored["data"])))
     }
 
+    /// For one who asks what is in it, and must not be told "nothing" for want of the right to look.
+    pub async fn readable_control(&self) -> Result<Control> {
+        let stored = self.get("ConfigMap", control::CONFIG_MAP).await?;
+        Ok(Control::read(&map_of(&stored["data"])))
+    }
+
     pub async fn ledger(&self) -> Result<Ledger> {
         Ok(ledger_in(&self.get("ConfigMap", status::CONFIG_MAP).await?))
     }

@@ -7,7 +7,9 @@ use clap::{Parser, Subcommand, ValueEnum};
 use nodestamp_shared::input::invalid::Invalid;
 
 use crate::cluster::ConnectionArgs;
-use crate::commands::{label, misuse, patch, policy, secret, status, taint, uses};
+use crate::commands::{
+    exempt, label, misuse, patch, pause::PauseFlags, policy, secret, status, taint, uses,
+};
 use crate::console::exit::Exit;
 use crate::flags::{DryRun, WriteArgs};
 use crate::{flags::Format, report};
@@ -23,7 +25,11 @@ Exit codes:
 /// Say which taints, labels and Secrets a Kubernetes cluster must have, and have it be so
 #[derive(Parser)]
 #[command(name = "nodestamp", version, after_help = EXIT_CODES, max_term_width = 110)]
+#[command(mut_subcommands = PauseFlags::add_to)]
 pub struct Line {
+    // Before the command, which takes its matches with it.
+    #[command(flatten)]
+    pub pause: PauseFlags,
     #[command(subcommand)]
     pub command: AnyCommand,
     #[command(flatten)]
@@ -35,6 +41,7 @@ pub struct Line {
 pub enum AnyCommand {
     #[command(flatten)]
     Released(Box<Command>),
+    Exempt(exempt::ExemptArgs),
     #[command(subcommand)]
     Uses(uses::UsesCommand),
 }
@@ -43,6 +50,7 @@ impl AnyCommand {
     pub fn report_format(&self) -> Option<(Format, DryRun)> {
         match self {
             Self::Released(command) => command.report_format(),
+            Self::Exempt(args) => Some(args.write.report_format()),
             Self::Uses(command) => Some((command.output().format.into(), DryRun::None)),
         }
     }

@@ -2,6 +2,7 @@
 
 pub mod completion;
 pub mod edit;
+mod exempt;
 mod label;
 pub mod line;
 pub mod manual;
@@ -18,18 +19,19 @@ use anyhow::Result;
 
 use self::line::{AnyCommand, Command, Line};
 use self::pause::Switch;
-use crate::cluster::ConnectionArgs;
 use crate::console::exit::Exit;
 
 pub async fn dispatch(line: &Line) -> Result<Exit> {
     let connection = &line.connection;
     match &line.command {
-        AnyCommand::Released(command) => dispatch_released(command, connection).await,
+        AnyCommand::Released(command) => dispatch_released(command, line).await,
+        AnyCommand::Exempt(args) => exempt::run(args, connection).await,
         AnyCommand::Uses(command) => command.run(connection).await,
     }
 }
 
-async fn dispatch_released(command: &Command, connection: &ConnectionArgs) -> Result<Exit> {
+async fn dispatch_released(command: &Command, line: &Line) -> Result<Exit> {
+    let connection = &line.connection;
     match command {
         Command::Taint(args) => taint::run(args, connection).await,
         Command::Label(args) => label::run(args, connection).await,
@@ -37,7 +39,10 @@ async fn dispatch_released(command: &Command, connection: &ConnectionArgs) -> Re
         Command::Secret(command) => command.run(connection).await,
         Command::Policy(command) => command.run(connection).await,
         Command::Status(args) => status::run(args, connection).await,
-        Command::Pause(write) => pause::run(Switch::Pause, write, connection).await,
+        Command::Pause(write) => match line.pause.expires {
+            Some(end) => pause::run_until(end, write, connection).await,
+            None => pause::run(Switch::Pause, write, connection).await,
+        },
         Command::Resume(write) => pause::run(Switch::Resume, write, connection).await,
         Command::Completion { shell } => Ok(completion::print_script(*shell)),
         Command::Man => manual::man_page(),

@@ -1,6 +1,8 @@
 //! `nodestamp pause` and `nodestamp resume`.
 
 use anyhow::Result;
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use jiff::Timestamp;
 use nodestamp_shared::{input::invalid::Invalid, model::plan::Plan};
 use nodestamp_shared::{model::untyped, policy::PAUSED_ANNOTATION};
 use serde_json::{Value, json};
@@ -11,7 +13,7 @@ use crate::console::exit::Exit;
 use crate::console::terminal;
 use crate::{flags::Format, report::Report};
 use crate::{
-    flags::WriteArgs,
+    flags::{WriteArgs, parse_expiry},
     pipeline::{Pipeline, Planner, Step, Write},
 };
 use nodestamp_shared::{Map, fleet::control::PAUSED_KEY};
@@ -20,6 +22,70 @@ use nodestamp_shared::{Map, fleet::control::PAUSED_KEY};
 pub enum Switch {
     Pause,
     Resume,
+}
+
+/// The flags that `pause` has besides those of its released variant, which can gain no field.
+pub struct PauseFlags {
+    pub expires: Option<Timestamp>,
+}
+
+impl PauseFlags {
+    /// Given each command in turn.
+    pub fn add_to(command: Command) -> Command {
+        if command.get_name() != "pause" {
+            return command;
+        }
+        let expires = Arg::new("expires").long("expires").value_name("WHEN");
+        let help = "End by itself after a duration such as 1h, or at a time; only nodestamp-control is written";
+        command.arg(expires.value_parser(parse_expiry).help(help))
+    }
+}
+
+impl FromArgMatches for PauseFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let pause = matches.subcommand_matches("pause");
+        let expires = pause.and_then(|pause| pause.get_one("expires")).copied();
+        Ok(Self { expires })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+impl Args for PauseFlags {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
+}
+
+/// A pause that ends by itself. The annotation has no end, so it is left alone.
+pub async fn run_until(
+    end: Timestamp,
+    write: &WriteArgs,
+    connection: &ConnectionArgs,
+) -> Result<Exit> {
+    let pipeline = Pipeline::connect(connection, write)?;
+    let install = Install::find(&pipeline.cluster, connection).await?;
+    let edit = |data: &mut Map| data.extend([(PAUSED_KEY.to_owned(), end.to_string())]);
+    let mut report = Report::new(write);
+    report.add(pipeline.edit_control(&install, &edit).await?);
+    if report.succeeded() && !write.is_dry_run() {
+        match install.stored().await {
+            Ok(stored) if stored.paused && stored.pause_end.is_none() => {
+                terminal::warn("an earlier pause has no end, and lasts until `nodestamp resume`")
+            }
+            _ => terminal::note(format_args!(
+                "paused: nothing is changed or denied until {end}"
+            )),
+        }
+    }
+    Ok(report.finish())
 }
 
 pub async fn run(switch: Switch, write: &WriteArgs, connection: &ConnectionArgs) -> Result<Exit> {
@@ -32,7 +98,8 @@ pub async fn run(switch: Switch, write: &WriteArgs, connection: &ConnectionArgs)
     let annotation = pipeline
         .write_config_map(&install, POLICY_CONFIG_MAP, &switch)
         .await?;
-    let skips_control = switch == Switch::Resume && !install.control().await?.paused;
+    let skips_control =
+        switch == Switch::Resume && !install.control().await?.is_paused(Timestamp::now());
     let mut items = vec![annotation];
     if !skips_control {
         items.push(pipeline.edit_control(&install, &edit_control).await?);

@@ -52,9 +52,13 @@ impl Review<'_> {
             return decision;
         };
         match (self.kind, self.operation, self.old_object) {
-            (Kind::Node, Operation::Create, _) => {
-                node::create(policy, &object.into(), &self.caller, &mut decision)
-            }
+            (Kind::Node, Operation::Create, _) => node::create(
+                policy,
+                &object.into(),
+                &self.caller,
+                context.now,
+                &mut decision,
+            ),
             (Kind::Node, Operation::Update, Some(old)) => {
                 node::update(
                     policy,
@@ -89,6 +93,7 @@ impl Review<'_> {
                     &Node::from(old),
                     &Node::from(new),
                     &self.caller,
+                    context.now,
                     &mut decision,
                 );
             }

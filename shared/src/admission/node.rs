@@ -21,18 +21,31 @@ use crate::{
         draft::Draft,
         joining::Joining,
     },
-    policy::{Audit, Policy},
+    policy::{Audit, Policy, When},
 };
 
 /// Planning costs about a kilobyte for each, and no real node has a tenth as many.
 const MAX_ENTRIES: usize = 10_000;
 
-pub fn create(policy: &Policy, node: &Node, caller: &Caller, decision: &mut Decision) {
+pub fn create(
+    policy: &Policy,
+    node: &Node,
+    caller: &Caller,
+    now: Timestamp,
+    decision: &mut Decision,
+) {
     let policy = policy.for_joining();
     decide(policy, &[node], decision, |audit| {
         // A record that the node brings is its own claim, not ours.
         let record = Record::default();
-        let desired = Desired::of(policy, node, Some(&record), Moment::Registering, audit);
+        let desired = Desired::of(
+            policy,
+            node,
+            Some(&record),
+            Moment::Registering,
+            audit,
+            When::At(now),
+        );
         let mut draft = Draft::new(node);
         for (slot, want) in desired
             .due()
@@ -82,13 +95,14 @@ pub fn update(
                 old,
                 new,
                 joining,
+                now,
                 audit,
             }
             .plan()
         });
     } else if old.labels != new.labels {
         decide(policy, &[old, new], decision, |audit| {
-            undo_labels(policy, old, new, caller, audit)
+            undo_labels(policy, old, new, caller, now, audit)
         });
     }
 }
@@ -131,7 +145,14 @@ fn decide(
 }
 
 /// A kubelet gets 403 if its taints move, and `nodes/status` drops them, so this touches only labels.
-fn undo_labels(policy: &Policy, old: &Node, new: &Node, caller: &Caller, audit: Audit) -> Outcome {
+fn undo_labels(
+    policy: &Policy,
+    old: &Node,
+    new: &Node,
+    caller: &Caller,
+    now: Timestamp,
+    audit: Audit,
+) -> Outcome {
     let record = Record::read(old.record.as_deref()).ok();
     let desired = Desired::of(
         policy,
@@ -139,6 +160,7 @@ fn undo_labels(policy: &Policy, old: &Node, new: &Node, caller: &Caller, audit: 
         record.as_ref(),
         Moment::Updating { old },
         audit,
+        When::At(now),
     );
     let mut draft = Draft::new(new);
     let mut warnings = Vec::new();

@@ -4,6 +4,8 @@
 use std::cell::LazyCell;
 
 use super::decision::Remark;
+use jiff::Timestamp;
+
 use crate::{
     model::{
         gate::{Moment, Stage},
@@ -18,7 +20,7 @@ use crate::{
         joining::Joining,
         step::StepKind,
     },
-    policy::{Audit, Guard, NodeRule, Policy},
+    policy::{Audit, Guard, NodeRule, Policy, When},
 };
 
 /// A plan, and the warnings that go with it.
@@ -29,6 +31,7 @@ pub(super) struct Update<'a> {
     pub old: &'a Node,
     pub new: &'a Node,
     pub joining: Joining,
+    pub now: Timestamp,
     pub audit: Audit,
 }
 
@@ -78,7 +81,14 @@ impl<'a> Update<'a> {
             true => Moment::Joining { old },
             false => Moment::Updating { old },
         };
-        Desired::of(self.policy, node, record, moment, self.audit)
+        Desired::of(
+            self.policy,
+            node,
+            record,
+            moment,
+            self.audit,
+            When::At(self.now),
+        )
     }
 
     /// Defers what is left to the reconciler. Also gives the protections that apply to the node: a
@@ -91,7 +101,7 @@ impl<'a> Update<'a> {
         let Self {
             policy, old, new, ..
         } = *self;
-        let protections = policy.index.protecting.iter().map(|at| &policy.nodes[*at]);
+        let protections = policy.protecting(self.now);
         let (mut applying, mut others): (Vec<_>, Vec<_>) = protections
             .filter(|rule| policy.enforces(rule.mode, self.audit))
             .partition(|rule| {
@@ -136,7 +146,7 @@ impl<'a> Update<'a> {
         match (kind, guard) {
             (StepKind::LiftGate, _) => true,
             // It goes with the last of the stamp, and only the reconciler can make all of that.
-            (StepKind::LiftJoinGuard | StepKind::EndDrain, _) => false,
+            (StepKind::LiftJoinGuard | StepKind::EndDrain | StepKind::Reopen, _) => false,
             // Whether an earlier gate is still needed depends on facts that admission lacks.
             (StepKind::CloseGate { .. }, _) => is_caused(slot, want),
             _ if self.joining.frees(guard) => true,

@@ -2,14 +2,23 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
+
 use super::{Decision, review::Caller};
 use crate::{
     model::{node::Node, record::Record},
     policy::{Audit, Policy},
 };
 
-pub fn validate(policy: &Policy, old: &Node, new: &Node, caller: &Caller, decision: &mut Decision) {
-    let rules = policy.index.protecting.iter().map(|at| &policy.nodes[*at]);
+pub fn validate(
+    policy: &Policy,
+    old: &Node,
+    new: &Node,
+    caller: &Caller,
+    now: Timestamp,
+    decision: &mut Decision,
+) {
+    let rules = policy.protecting(now);
     let mut binding = rules
         .filter(|rule| {
             [old, new]

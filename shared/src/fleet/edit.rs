@@ -18,7 +18,7 @@ use super::{
 use crate::{
     model::{gate::Moment, record::Record},
     nodes::{desired::Desired, step::Step},
-    policy::{Audit, Earlier, Guard, HoldReason, Policy},
+    policy::{Audit, Earlier, Guard, HoldReason, Policy, When},
 };
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -54,12 +54,19 @@ impl Difference {
 }
 
 impl Fleet {
-    /// If the policy is not the one that was judged last, sets aside the holds and passes that no
-    /// longer fit it. Under a pause nothing is due, so that waits for the pause's end.
+    /// If the policy is not the one that was judged last, or a window has opened, sets aside the holds
+    /// and passes that no longer fit it. Under a pause nothing is due, so that waits for the pause's end.
     pub(super) fn begin_edit(&mut self, now: Timestamp) {
+        self.changes_at = self.policy.next_change(now);
+        let has_opened = self
+            .ledger
+            .windows
+            .opened(&self.policy, now)
+            .next()
+            .is_some();
         if self.authority != Authority::Ledger
             || self.policy.is_paused()
-            || self.ledger.has_judged(&self.policy)
+            || (self.ledger.has_judged(&self.policy) && !has_opened)
         {
             return;
         }
@@ -82,8 +89,9 @@ impl Fleet {
     /// Enters the edit in the ledger, with a pass for each rollout that needs no judgement.
     pub(super) fn enter_edit(&mut self, before: &Ledger, now: Timestamp) -> Difference {
         let previous = self.judged.replace(self.policy.clone());
+        let in_force = (previous.as_ref()).map(|previous| before.windows.in_force(previous, now));
         let mut difference = Difference {
-            baseline: previous
+            baseline: in_force
                 .as_ref()
                 .map(|previous| previous.without_edits(&before.edits)),
             recorded: if previous.is_none() {
@@ -106,7 +114,7 @@ impl Fleet {
         let is_edited = |rule: &str| {
             was_held_edit(rule) || edited.as_ref().is_none_or(|rules| rules.contains(rule))
         };
-        difference.caused = self.rollouts(previous.as_deref(), now, |rule, is_new| {
+        difference.caused = self.rollouts(in_force.as_deref(), now, |rule, is_new| {
             is_edited(rule) || is_new()
         });
 
@@ -116,6 +124,7 @@ impl Fleet {
         }
         self.pass_approved(&difference.caused);
         self.ledger.policy = self.policy.digest();
+        self.ledger.windows = before.windows.after(&self.policy, now);
         difference
     }
 
@@ -151,7 +160,7 @@ impl Fleet {
             self.ledger.retire(
                 rule,
                 version_of(previous, rule),
-                !is_revert && !was_held,
+                !is_revert && !was_held && !before.windows.is_waiting(rule),
                 now,
             );
             reverted.extend(is_revert.then_some(rule.as_str()));
@@ -245,7 +254,12 @@ impl Fleet {
         rollouts
     }
 
-    fn steps_under(&self, policy: &Policy, member: &Member, now: Timestamp) -> Vec<Step> {
+    pub(super) fn steps_under(
+        &self,
+        policy: &Policy,
+        member: &Member,
+        now: Timestamp,
+    ) -> Vec<Step> {
         let record = Record::read(member.node.record.as_deref());
         self.daemon_sets.with_facts(&member.node, now, |facts| {
             policy
@@ -265,6 +279,7 @@ impl Fleet {
                 record.as_ref(),
                 Moment::Registering,
                 Audit::Ignored,
+                When::Anytime,
             );
             names.extend(desired.matched.iter().map(|rule| rule.name.clone()));
         }

@@ -64,6 +64,8 @@ pub struct Fleet {
     pub(super) survey: Survey,
     pub(super) survey_error: Option<String>,
     pub(super) tidy_at: Option<Timestamp>,
+    /// When time next changes what the policy wants.
+    pub(super) changes_at: Option<Timestamp>,
     revision: u64,
     published: u64,
     pub(super) publish_error: Option<String>,
@@ -134,6 +136,7 @@ impl Fleet {
             survey: Survey::Idle,
             survey_error: None,
             tidy_at: None,
+            changes_at: None,
             revision: 0,
             published: 0,
             publish_error: None,
@@ -193,6 +196,7 @@ impl Fleet {
         if !self.complete {
             return self.outbox.pop_front();
         }
+        self.keep_time(now);
         while self.timers.first().is_some_and(|(at, _)| *at <= now) {
             let (_, name) = self.timers.pop_first()?;
             self.assess(&name, now);
@@ -225,6 +229,7 @@ impl Fleet {
             timer,
             patience.or(retry),
             self.tidy_at,
+            self.changes_at,
             self.drain_wake(),
             self.pace.wake().filter(|_| self.drains.closing == 0),
         ];

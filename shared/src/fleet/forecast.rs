@@ -19,7 +19,7 @@ use crate::{
         desired::{Desired, Reason},
         node_plan::{ClosedGate, Impact, NotOurs, Scope},
     },
-    policy::{Audit, KARPENTER, LintId, Policy},
+    policy::{Audit, KARPENTER, LintId, Policy, When},
     secrets::rules::Violation,
     workloads::{autoscaler::Autoscaler, eviction::Eviction},
 };
@@ -125,6 +125,7 @@ impl<'a> Forecaster<'a> {
             record.as_ref(),
             Moment::Registering,
             Audit::Ignored,
+            When::Anytime,
         );
         for rule in &desired.matched {
             if let Some(matches) = self.matches.get_mut(rule.name.as_str()) {

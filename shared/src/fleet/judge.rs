@@ -73,6 +73,7 @@ impl Fleet {
         let Survey::Running { depth, failures } = std::mem::take(&mut self.survey) else {
             return;
         };
+        self.keep_time(now);
         self.wants_judgement = true;
         let workloads = match answer {
             Ok(workloads) => workloads,
@@ -294,13 +295,14 @@ impl Fleet {
     }
 
     /// What is not known yet, as after a restart, must not end a hold.
-    fn may_have_work(&self, hold: &Hold) -> bool {
+    fn may_have_work(&self, hold: &Hold, now: Timestamp) -> bool {
         let is_unjudged = |it: &Pending| it.harm == Harm::Unjudged && it.step.rule() == hold.rule;
         let gate = self
             .policy
             .node_rule(&hold.rule)
             .and_then(|rule| rule.gate.as_ref());
         self.members_held_by(hold).next().is_some()
+            || self.is_work_frozen(hold, now)
             || gate.is_some_and(|gate| !self.daemon_sets.knows(gate))
             || self
                 .members()
@@ -313,7 +315,7 @@ impl Fleet {
             let is_empty = self.members_held_by(hold).next().is_none();
             hold.outlived &= is_empty;
         }
-        holds.retain(|hold| hold.outlived || self.may_have_work(hold));
+        holds.retain(|hold| hold.outlived || self.may_have_work(hold, now));
         self.ledger.holds = holds;
 
         let members = &self.members;

@@ -8,6 +8,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::windows::Windows;
 use crate::{
     model::{node::Node, plan::Change, slot::Slot, taint::Effect},
     policy::{Earlier, Guard, HOLD_ID_DIGITS, HoldReason, NodeRule, Policy, Standing, short_hash},
@@ -42,6 +43,8 @@ pub struct Ledger {
     pub(super) forces_seen: BTreeMap<String, Timestamp>,
     retired: Vec<Retired>,
     recent: Vec<Recent>,
+    #[serde(skip_serializing_if = "Windows::is_empty")]
+    pub(super) windows: Windows,
 }
 
 impl Default for Ledger {
@@ -55,6 +58,7 @@ impl Default for Ledger {
             forces_seen: BTreeMap::new(),
             retired: Vec::new(),
             recent: Vec::new(),
+            windows: Windows::default(),
         }
     }
 }

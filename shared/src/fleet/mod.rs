@@ -33,6 +33,7 @@ pub mod report;
 mod roster;
 pub mod status;
 pub mod turn;
+mod windows;
 
 pub use self::{
     daemon_sets::{DaemonSetNews, DaemonSets},

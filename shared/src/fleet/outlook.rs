@@ -57,7 +57,7 @@ impl Fleet {
                 .collect();
             let has_work = !pending.is_empty() || !desired.plan().is_empty();
             if !self.ledger.holds.is_empty() {
-                let whole = self.policy.observe(&member.node, &record, facts);
+                let whole = self.wanted(&self.policy, member, &record, facts);
                 // While a label is held, later rules can want what they will not once it is changed.
                 let held = desired.steps().chain(whole.steps());
                 pending.extend(held.map(|step| self.pending(member, step, true)));
@@ -111,8 +111,20 @@ impl Fleet {
         facts: GateFacts<'a>,
         waits: impl Fn(&Slot, &Want) -> bool,
     ) -> Desired<'a> {
-        let mut desired = self.policy_for(member).observe(&member.node, record, facts);
+        let mut desired = self.wanted(self.policy_for(member), member, record, facts);
         desired.defer(|slot, want| self.holds_back(member, slot, want) || waits(slot, want));
+        desired
+    }
+
+    fn wanted<'a>(
+        &'a self,
+        policy: &'a Policy,
+        member: &'a Member,
+        record: &'a Result<Record<'a>, Unreadable>,
+        facts: GateFacts<'a>,
+    ) -> Desired<'a> {
+        let mut desired = policy.observe(&member.node, record, facts);
+        desired.end_windows(self.ledger.windows.ended(policy, facts.now));
         desired
     }
 

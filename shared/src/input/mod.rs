@@ -5,4 +5,5 @@ pub mod duration;
 pub mod invalid;
 pub mod printable;
 pub mod text;
+pub mod time;
 pub mod yaml;

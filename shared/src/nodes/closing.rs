@@ -71,7 +71,7 @@ impl<'a> Desired<'a> {
 
     /// Wants the closing taints of this policy's drains gone, and leaves those of others alone.
     ///
-    /// Under a pause a drain stands still, and admission cannot tell how far one is.
+    /// Under a pause or an exemption a drain stands still, and admission cannot tell how far one is.
     pub(super) fn reopen(&mut self) {
         let entries = self.record.iter().flat_map(|record| &record.entries);
         for (slot, entry) in entries.filter(|(_, entry)| entry.closing) {
@@ -85,7 +85,9 @@ impl<'a> Desired<'a> {
             // Anyone who can write the node can write such an entry, so it shields no taint from a rule.
             let is_forbidden = want.is_some_and(|want| matches!(want.reason, Reason::Absent))
                 && slot.key != DRAINING_TAINT;
-            if is_ours && !self.policy.is_paused() && self.moment.old().is_none() {
+            let stands_still = self.is_frozen(slot, &entry.rule)
+                || (self.policy.is_paused() && !self.ended.contains(&&*entry.rule));
+            if is_ours && !stands_still && self.moment.old().is_none() {
                 let want = Want {
                     value: None,
                     rule: &entry.rule,

@@ -14,7 +14,7 @@ use crate::{
         record::{Entry, Record},
         slot::Slot,
     },
-    policy::{Audit, NodeRule, Policy, Present},
+    policy::{Audit, Exemption, NodeRule, Policy, Present, When},
 };
 
 /// Why a slot should have its value.
@@ -37,6 +37,8 @@ pub(crate) enum Reason<'a> {
     Closing,
     /// It did, and goes with the change that the drain was for.
     DrainOver,
+    /// Its time is up.
+    Lapsed,
 }
 
 pub(crate) struct Want<'a> {
@@ -72,6 +74,11 @@ pub(crate) struct Desired<'a> {
     pub record: Option<&'a Record<'a>>,
     pub audit: Audit,
     pub moment: Moment<'a>,
+    pub when: When,
+    /// Those that stand on the node.
+    pub(super) exemptions: Vec<&'a Exemption>,
+    /// The rules whose windows have closed as foreseen.
+    pub(super) ended: Vec<&'a str>,
     /// The slots that keep their stored value for now, whatever is wanted of them.
     pub deferred: BTreeSet<Slot<'a>>,
     pub wants: BTreeMap<Slot<'a>, Want<'a>>,
@@ -88,12 +95,20 @@ impl<'a> Desired<'a> {
         record: Option<&'a Record<'a>>,
         moment: Moment<'a>,
         audit: Audit,
+        when: When,
     ) -> Self {
+        let exemptions = match (when, moment) {
+            (When::Anytime, _) | (_, Moment::Registering) => Vec::new(),
+            (When::At(now), _) => policy.exemptions_of(moment.old().unwrap_or(node), now),
+        };
         let mut desired = Self {
             policy,
             node,
             record,
             audit,
+            when,
+            exemptions,
+            ended: Vec::new(),
             moment,
             deferred: BTreeSet::new(),
             wants: BTreeMap::new(),
@@ -113,14 +128,21 @@ impl<'a> Desired<'a> {
         self.skipped.clear();
 
         self.spare_audited();
+        self.spare_frozen();
         for at in self.policy.index.candidates(&self.node.labels) {
             let rule = &self.policy.nodes[at];
+            if !rule.active.is_open(self.when) {
+                continue;
+            }
             if rule.matches.holds(&self.node.name, |key| self.read(key)) {
                 self.run(rule);
             }
+            self.freeze();
         }
         self.match_absent_patterns();
+        self.freeze();
         self.clean_up();
+        self.clean_up_after_windows();
         self.reopen();
         if !self.policy.is_by_hand() {
             self.lift_join_guard();
@@ -175,7 +197,9 @@ impl<'a> Desired<'a> {
         };
         for (slot, entry) in &record.entries {
             let mut audited = self.policy.nodes.iter().filter(|rule| !self.enforces(rule));
-            if audited.any(|rule| rule.name == entry.rule || rule.names(slot)) {
+            if !self.ended.contains(&&*entry.rule)
+                && audited.any(|rule| rule.name == entry.rule || rule.names(slot))
+            {
                 self.spared.insert(slot.borrowed());
             }
         }

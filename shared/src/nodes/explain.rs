@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
         slot::Slot,
     },
     nodes::desired::{Desired, Reason, Skipped, Want},
-    policy::{Audit, Match, Mode, NodeRule, Policy},
+    policy::{Audit, Match, Mode, NodeRule, Policy, When},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -119,6 +120,7 @@ impl Policy {
                 read.as_ref().ok(),
                 Moment::Observed(facts),
                 audit,
+                When::At(facts.now),
             )
         });
         let missing = enforced
@@ -139,7 +141,7 @@ impl Policy {
                 entry: slot.holding(value),
                 origin: origin(&real, &slot, want, facts),
                 audit: acting.is_none() && want.is_some(),
-                protected_by: self.protectors(node, &slot, Mode::Enforce),
+                protected_by: self.protectors(node, &slot, Mode::Enforce, facts.now),
             }
         });
         let unmatched = self.nodes.iter().filter_map(|rule| {
@@ -158,20 +160,23 @@ impl Policy {
     }
 
     /// The node's entries that these rules would protect, were they not in audit or paused.
-    pub fn audited_protections(&self, node: &Node) -> BTreeMap<String, Vec<String>> {
+    pub fn audited_protections(
+        &self,
+        node: &Node,
+        now: Timestamp,
+    ) -> BTreeMap<String, Vec<String>> {
         let entries = node.entries().map(|(slot, value)| {
             (
                 slot.holding(value),
-                self.protectors(node, &slot, Mode::Audit),
+                self.protectors(node, &slot, Mode::Audit, now),
             )
         });
         entries.filter(|(_, rules)| !rules.is_empty()).collect()
     }
 
     /// The rules that protect the slot, and that are now in this mode.
-    fn protectors(&self, node: &Node, slot: &Slot, mode: Mode) -> Vec<String> {
-        let rules = self.index.protecting.iter().map(|at| &self.nodes[*at]);
-        let protecting = rules.filter(|rule| {
+    fn protectors(&self, node: &Node, slot: &Slot, mode: Mode, now: Timestamp) -> Vec<String> {
+        let protecting = self.protecting(now).filter(|rule| {
             self.enforces(rule.mode, Audit::Honoured) == (mode == Mode::Enforce)
                 && rule.matches.holds_for(&node.name, &node.labels)
                 && rule.protect.iter().any(|protect| protect.keys.covers(slot))
@@ -217,6 +222,9 @@ fn origin(desired: &Desired, slot: &Slot, want: Option<&Want>, facts: GateFacts)
 }
 
 fn mismatch(desired: &Desired, rule: &NodeRule) -> Option<String> {
+    if !rule.active.is_open(desired.when) {
+        return Some(format!("it is active only {}", rule.active));
+    }
     if !Match::admits(&rule.matches.names, &desired.node.name) {
         let names: Vec<_> = rule.matches.names.iter().map(ToString::to_string).collect();
         return Some(format!("the name is not {}", names.join(" or ")));

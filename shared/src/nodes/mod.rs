@@ -4,9 +4,11 @@ pub mod closing;
 pub(crate) mod desired;
 pub(crate) mod draft;
 pub mod explain;
+mod frozen;
 pub(crate) mod joining;
 pub mod node_plan;
 pub mod release;
 pub(crate) mod step;
+mod window_end;
 
 pub use self::desired::Skipped;

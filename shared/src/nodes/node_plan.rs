@@ -14,7 +14,7 @@ use crate::{
         draft::Draft,
         step::{Step, StepKind},
     },
-    policy::{Audit, Policy},
+    policy::{Audit, Policy, When},
 };
 
 /// What a change can do to running pods.
@@ -128,6 +128,7 @@ impl Policy {
             record.as_ref().ok(),
             Moment::Observed(facts),
             Audit::Honoured,
+            When::At(facts.now),
         )
     }
 }
@@ -177,7 +178,14 @@ impl Desired<'_> {
             return Vec::new();
         }
         let moment = Moment::Observed(facts);
-        let enforced = Desired::of(self.policy, self.node, self.record, moment, Audit::Ignored);
+        let enforced = Desired::of(
+            self.policy,
+            self.node,
+            self.record,
+            moment,
+            Audit::Ignored,
+            self.when,
+        );
         let besides = enforced.due().filter(|(slot, want)| {
             let real = self.wants.get(*slot);
             real.is_none_or(|real| real.value != want.value)

@@ -14,7 +14,7 @@ use crate::{
         desired::{Desired, Reason},
         draft::Draft,
     },
-    policy::{Audit, Policy},
+    policy::{Audit, Policy, When},
 };
 
 /// What becomes of the labels and taints that the record lists.
@@ -45,6 +45,7 @@ pub fn plan(
             Some(&record),
             Moment::Registering,
             Audit::Ignored,
+            When::Anytime,
         )
     });
     let reported = reported.iter().filter(|gate| gate.node == node.name);

@@ -15,6 +15,8 @@ pub(crate) enum StepKind {
     LiftJoinGuard,
     /// Dropping the taint that closed the node for a drain.
     EndDrain,
+    /// A removal because its time is up.
+    Reopen,
     CloseGate {
         repeats: bool,
     },
@@ -41,6 +43,7 @@ impl StepKind {
         Some(match (want.reason, slot.kind, from, to) {
             (Reason::JoinGuard, ..) => Self::LiftJoinGuard,
             (Reason::DrainOver, ..) => Self::EndDrain,
+            (Reason::Lapsed, ..) => Self::Reopen,
             (Reason::Gate { .. } | Reason::CleanUp { gate: true }, _, _, None) => Self::LiftGate,
             (Reason::Gate { gate, .. }, ..) => Self::CloseGate {
                 repeats: gate.repeat,
@@ -55,7 +58,10 @@ impl StepKind {
     }
 
     pub fn lifts(self) -> bool {
-        matches!(self, Self::LiftGate | Self::LiftJoinGuard | Self::EndDrain)
+        matches!(
+            self,
+            Self::LiftGate | Self::LiftJoinGuard | Self::EndDrain | Self::Reopen
+        )
     }
 
     /// Whether it counts as disruptive wherever it is made, whatever runs there.

@@ -1,6 +1,7 @@
 //! The policy: its rules, checked once when it is loaded.
 
 mod drain;
+mod exemption;
 mod file;
 mod included;
 mod index;
@@ -15,23 +16,27 @@ mod schema;
 mod standing;
 mod syntax;
 mod uses;
+mod window;
 
 use std::{collections::HashSet, sync::Arc};
 
 pub(crate) use self::rule::{Allow, Edits, Match, Present, Protect, SecretRule, Severity};
+pub(crate) use self::{
+    drain::BY_HAND,
+    lint::KARPENTER,
+    normal::short_hash,
+    standing::{Earlier, Standing},
+    window::When,
+};
 pub use self::{
+    exemption::Exemption,
     included::{ReadFile, TeamFile, check_link},
     lint::{Lint, LintId, Warning, WarningId},
     load::{MAX_POLICY_BYTES, no_files},
     rollout::{Evict, Guard, HOLD_ID_DIGITS, HoldReason, Rollout},
     rule::{Mode, NodeRule},
     schema::{schema, team_file_schema},
-};
-pub(crate) use self::{
-    drain::BY_HAND,
-    lint::KARPENTER,
-    normal::short_hash,
-    standing::{Earlier, Standing},
+    window::Window,
 };
 use crate::{
     input::invalid::{Invalid, Place},
@@ -68,6 +73,7 @@ pub struct Policy {
     version: u64,
     mode: Mode,
     paused: bool,
+    exempted: Option<Arc<exemption::Exempted>>,
     rollout: Rollout,
     pub(crate) standing: Standing,
     /// The keys that `systemKeys` adds to the built-in ones.

@@ -53,6 +53,7 @@ impl NodeRule {
                 "present": sorted(taints),
                 "absent": sorted(self.absent.taints.iter().map(taint_pattern)),
             },
+            "active": self.active,
             "adopt": self.adopt,
             "drain": self.drain,
             "gate": gate,
@@ -132,7 +133,8 @@ mod tests {
     #[test]
     fn a_rule_with_every_field_comes_back_from_its_text() {
         let full = rule(
-            "mode: audit, adopt: true, drain: true, match: {selector: 'a in (1,2),c>3', names: ['n*']},
+            "active: {from: 2030-01-01T01:00:00+01:00, until: 2031-01-01T00:00:00Z},
+             mode: audit, adopt: true, drain: true, match: {selector: 'a in (1,2),c>3', names: ['n*']},
              taints: {present: ['t=${a}:NoSchedule'], absent: ['old*:NoExecute', z]},
              labels: {present: {'x.io/${a}': '', y: 'true'}, absent: ['w*']},
              gate: {taint: 'g:NoSchedule', until: [{daemonSet: a/b}, {condition: Up=False}], repeat: true},

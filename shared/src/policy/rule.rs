@@ -163,6 +163,7 @@ pub struct NodeRule {
     /// Its own settings, over the policy's.
     pub(crate) rollout: Rollout,
     pub(crate) matches: Match,
+    pub(crate) active: super::Window,
     pub(crate) present: Vec<Present>,
     pub(crate) absent: Keys,
     pub(crate) adopt: bool,

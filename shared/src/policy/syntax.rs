@@ -124,6 +124,9 @@ pub struct NodeRule {
     /// Every part must hold. Leave it out to match every node.
     #[serde(rename = "match", default, deserialize_with = "given")]
     pub matches: Option<At<NodeMatch>>,
+    /// The time in which the rule applies. Leave it out to mean always.
+    #[serde(default, deserialize_with = "given")]
+    pub active: Option<At<Active>>,
     pub taints: Option<Taints>,
     pub labels: Option<Labels>,
     /// Also record, and so later clean up, what the node already had.
@@ -189,6 +192,17 @@ pub struct Labels {
     pub present: Option<Entries>,
     /// Keys or patterns.
     pub absent: Option<Texts>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Active {
+    /// A time with its zone, as in 2030-01-05T02:00:00Z.
+    #[serde(default, deserialize_with = "given")]
+    pub from: Option<At<Scalar>>,
+    /// Likewise. What the rule has added is removed then.
+    #[serde(default, deserialize_with = "given")]
+    pub until: Option<At<Scalar>>,
 }
 
 /// A taint that a node registers with, and loses once it is ready.
@@ -316,7 +330,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
 }
 
 /// Text as it is written, even where YAML would read a number or a boolean.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(transparent)]
 pub struct Scalar(pub String);
 

@@ -203,3 +203,35 @@ fn a_replacement_that_lands_on_a_closed_node_is_not_chased() {
     world.pass(90);
     assert_eq!((world.count(TAINT), world.evicted.len()), (3, 2));
 }
+
+#[test]
+fn an_exemption_stops_a_nodes_drain_and_its_end_takes_it_up_again() {
+    let mut world = fleet();
+    world.store_policy(DEDICATE);
+    world.settle();
+    let (draining, waiting) = (world.evicted[0].0.node.to_string(), "gpu2");
+    for node in [&draining, waiting] {
+        world.exempt(node, None, 3600);
+    }
+    world.pass(3599);
+    assert_eq!(
+        (world.count(TWIN), world.count(TAINT), world.evicted.len()),
+        (2, 1, 3)
+    );
+    world.pass(60);
+    assert_eq!((world.count(TWIN), world.count(TAINT)), (0, 3));
+    assert_each_pod_moved_once_and_alone(&world);
+}
+
+#[test]
+fn a_window_that_ends_during_its_drain_reopens_the_nodes_even_under_a_pause() {
+    let mut world = fleet();
+    world.pods_start = false;
+    let window = "name: gpu, active: {until: 2030-01-01T02:00:00Z},";
+    world.store_policy(&DEDICATE.replace("name: gpu,", window));
+    world.pass(60);
+    world.set_paused(true);
+    assert_eq!(world.count(TWIN), 3);
+    world.pass(3600);
+    assert_eq!((world.count(TWIN), world.count(TAINT)), (0, 0));
+}

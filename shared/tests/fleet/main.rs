@@ -6,5 +6,6 @@ mod gates;
 mod holds;
 mod pace;
 mod simulation;
+mod time;
 mod week;
 mod world;

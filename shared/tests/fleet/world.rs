@@ -21,7 +21,7 @@ use nodestamp_shared::{
         plan::{Change, Plan},
         taint::Taint,
     },
-    policy::Policy,
+    policy::{Exemption, Policy},
     workloads::{Owner, Placement, Pod, Site, Workloads},
 };
 use serde::Deserialize;
@@ -150,13 +150,24 @@ impl World {
 
     pub fn store_policy(&mut self, text: &str) {
         self.earlier.push(self.policy.clone());
-        self.policy = Arc::new(Policy::clone(&load(text)).with_pause(self.policy.is_paused()));
+        let policy = Policy::clone(&load(text)).with_exemptions(self.policy.exemptions());
+        self.policy = Arc::new(policy.with_pause(self.policy.is_paused()));
         self.inbox.push_back(Event::Policy(self.policy.clone()));
         self.tell_readiness();
     }
 
     pub fn set_paused(&mut self, paused: bool) {
         self.policy = Arc::new(Policy::clone(&self.policy).with_pause(paused));
+        self.inbox.push_back(Event::Policy(self.policy.clone()));
+    }
+
+    /// From this rule, or from all.
+    pub fn exempt(&mut self, node: &str, rule: Option<&str>, seconds: u64) {
+        let expires = self.now + Duration::from_secs(seconds);
+        let exemption = Exemption::new(&self.node(node), rule, expires, "a test");
+        control::exempt(&mut self.control, &[exemption], |_| false, self.now);
+        let control = Control::read(&self.control);
+        self.policy = Arc::new(Policy::clone(&self.policy).with_exemptions(control.exemptions()));
         self.inbox.push_back(Event::Policy(self.policy.clone()));
     }
 

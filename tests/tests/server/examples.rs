@@ -30,6 +30,7 @@ macro_rules! examples {
 examples! {
     "adopt.yaml" => a_hand_made_taint_is_adopted_and_goes_with_its_rule,
     "dedicated-gpu.yaml" => gpu_nodes_take_only_pods_that_tolerate_them,
+    "maintenance-window.yaml" => a_rack_is_tainted_only_during_its_window,
     "pci-boundary.yaml" => only_the_platform_team_moves_the_pci_boundary,
     "roles.yaml" => a_node_shows_its_pool_as_a_role_that_its_kubelet_cannot_choose,
     "secrets.yaml" => values_stay_out_of_annotations_and_production_is_guarded,
@@ -252,4 +253,28 @@ fn each_team_reaches_only_what_is_its_own(policy: &str) {
             owner
         );
     }
+}
+
+fn a_rack_is_tainted_only_during_its_window(policy: &str) {
+    let site = Installation::with_policy(policy);
+    let rack = "node-restriction.kubernetes.io/rack";
+    add_nodes(&site, &["in-rack"], &[(rack, "r12")]);
+    add_nodes(&site, &["other"], &[(rack, "r13")]);
+    let taints = |node| site.admin().taints(node);
+    assert!(taints("in-rack").is_empty());
+    // With their not-ready taints they would be joining, and nothing would be judged.
+    for node in ["in-rack", "other"] {
+        let ready = json!({"spec": {"taints": null}});
+        site.admin()
+            .merge_patch(&paths::node(node), &ready)
+            .succeeds();
+    }
+
+    let soon = || (jiff::Timestamp::now() + std::time::Duration::from_secs(3)).to_string();
+    let opening = policy.replace("2040-01-05T02:00:00Z", &soon());
+    site.set_policy(&opening);
+    eventually_eq(|| taints("in-rack"), ["example.com/maintenance:NoSchedule"]);
+    assert!(taints("other").is_empty());
+    site.set_policy(&opening.replace("2040-01-05T06:00:00Z", &soon()));
+    eventually("the window has closed", || taints("in-rack").is_empty());
 }

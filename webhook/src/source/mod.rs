@@ -5,7 +5,8 @@ mod last_good;
 
 use std::{path::PathBuf, sync::Arc};
 
-use futures::{StreamExt, stream::LocalBoxStream};
+use futures::{Stream, StreamExt, stream::LocalBoxStream};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client, ResourceExt};
 use nodestamp_shared::{
@@ -18,7 +19,7 @@ use nodestamp_shared::{
     input::invalid::Invalid,
     policy::{self, CONFIG_MAP_KEY, PAUSED_ANNOTATION, Policy},
 };
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 use tracing::{error, info, warn};
 
 pub use self::last_good::LastGood;
@@ -59,6 +60,7 @@ enum News {
     Paused(bool),
     Control(Control),
     Ledger(Ledger),
+    PauseExpired,
 }
 
 /// The latest news of each kind. `None` is none yet.
@@ -69,6 +71,8 @@ struct Latest {
     paused: bool,
     control: Option<Control>,
     ledger: Option<Ledger>,
+    /// When the pause that was last published ends by itself.
+    pause_end: Option<Timestamp>,
 }
 
 /// For a server with no cluster. Returns only if the file can no longer be followed.
@@ -98,7 +102,7 @@ pub async fn follow(
         ledger_news(&api),
     ]);
     let mut latest = Latest::default();
-    while let Some(item) = news.next().await {
+    while let Some(item) = next_news(&mut news, latest.pause_end).await {
         let error_before = latest.error.clone();
         if !latest.take(item) {
             continue;
@@ -115,6 +119,18 @@ pub async fn follow(
             latest.publish(&in_force);
         }
     }
+}
+
+async fn next_news(
+    news: &mut (impl Stream<Item = News> + Unpin),
+    pause_end: Option<Timestamp>,
+) -> Option<News> {
+    let Some(end) = pause_end else {
+        return news.next().await;
+    };
+    let left = end.duration_since(Timestamp::now());
+    let next = timeout(left.try_into().unwrap_or_default(), news.next());
+    next.await.unwrap_or(Some(News::PauseExpired))
 }
 
 fn policy_news(api: &Api<ConfigMap>, origin: Origin) -> LocalBoxStream<'static, News> {
@@ -181,6 +197,7 @@ impl Latest {
             News::Policy(loaded) => self.take_policy(*loaded),
             News::Paused(paused) => std::mem::replace(&mut self.paused, paused) != paused,
             News::Control(control) => self.control.replace(control) != self.control,
+            News::PauseExpired => true,
             News::Ledger(ledger) => {
                 let is_new = self
                     .ledger
@@ -227,16 +244,17 @@ impl Latest {
 
     fn publish(&mut self, in_force: &watch::Sender<InForce>) {
         let control = self.control.clone().unwrap_or_default();
-        let paused = self.paused || control.paused;
+        let now = Timestamp::now();
+        let paused = self.paused || control.is_paused(now);
+        self.pause_end = control.pause_end(now);
         if paused != in_force.borrow().paused {
             info!(paused, "pause changed");
         }
-        if let Some(policy) = self
-            .policy
-            .as_mut()
-            .filter(|policy| policy.is_paused() != paused)
-        {
-            *policy = Arc::new(Policy::clone(policy).with_pause(paused));
+        if let Some(policy) = self.policy.as_mut().filter(|policy| {
+            policy.is_paused() != paused || policy.exemptions() != control.exemptions()
+        }) {
+            let exempting = Policy::clone(policy).with_exemptions(control.exemptions());
+            *policy = Arc::new(exempting.with_pause(paused));
         }
         let restrain = |policy: &Arc<Policy>| match &self.ledger {
             Some(ledger) => ledger.restrain(policy),

@@ -19,7 +19,7 @@ use crate::flags::parse_name;
 use crate::report::OutputArg;
 use jiff::Timestamp;
 use nodestamp_shared::fleet::ledger::{Hold, Ledger};
-use nodestamp_shared::policy::HoldReason;
+use nodestamp_shared::policy::{Exemption, HoldReason};
 
 /// Entries longer than this push their own explanation right, not everyone's.
 const MAX_COLUMN: usize = 56;
@@ -40,7 +40,7 @@ pub struct ExplainArgs {
     pub output: OutputArg,
 }
 
-fn node_name(word: &str) -> Result<String, Invalid> {
+pub fn node_name(word: &str) -> Result<String, Invalid> {
     let is_node =
         |(kind, _): &(&str, &str)| Kind::built_in(kind).is_some_and(|kind| kind.is_node());
     parse_name(
@@ -63,6 +63,8 @@ struct Document {
     gate_problems: Vec<String>,
     /// Those that keep a change from this node.
     holds: Vec<HeldRule>,
+    /// The explanation is of what the rules want once these have ended.
+    exemptions: Vec<Exemption>,
 }
 
 #[derive(Serialize)]
@@ -97,8 +99,9 @@ pub async fn run(args: &ExplainArgs, connection: &ConnectionArgs) -> Result<Exit
         Document {
             node: node.name.clone(),
             paused: policy.is_paused(),
-            explanation: policy.explain(&node, facts),
-            audited_by: policy.audited_protections(&node),
+            explanation: policy.clone().with_exemptions(&[]).explain(&node, facts),
+            exemptions: Vec::from_iter(policy.exemptions_of(&node, facts.now).into_iter().cloned()),
+            audited_by: policy.audited_protections(&node, facts.now),
             gate_problems: daemon_sets::problems(
                 &known,
                 &node,
@@ -162,6 +165,7 @@ fn print(document: &Document) {
                  message,
              }| format!("rule {rule} is held ({reason}, id {id}): {message}"),
         ))
+        .chain(document.exemptions.iter().map(ToString::to_string))
         .chain(document.gate_problems.iter().cloned())
         .chain(explanation.record_problem.clone())
         .chain(document.paused.then(|| paused.to_owned()));

@@ -26,7 +26,7 @@ pub async fn foresee(
     history: History,
     source: Source<'_>,
 ) -> Result<Foresight, Invalid> {
-    let mut now = Timestamp::now();
+    let now = Timestamp::now();
     let mut fleet = Fleet::new(policy.clone(), history.ledger, &history.policies, now);
     fleet.handle(Event::Control(history.control), now);
     fleet.handle(Event::DaemonSets(survey.daemon_sets.clone()), now);
@@ -36,27 +36,36 @@ pub async fn foresee(
     fleet.handle(Event::ListEnded, now);
 
     let mut running = None;
-    while !fleet.is_judged() {
+    let holds = judge(&mut fleet, now, source, &mut running).await;
+    Ok(Foresight { holds, running })
+}
+
+/// Runs the fleet until it has judged what is due at this time. The rest is as in [`Foresight`].
+pub async fn judge(
+    fleet: &mut Fleet,
+    mut now: Timestamp,
+    source: Source<'_>,
+    running: &mut Option<Workloads>,
+) -> Option<Vec<HoldReport>> {
+    loop {
         match fleet.next(now) {
             Some(Action::Survey(resources)) => {
-                match source.workloads(resources, Filter::default()).await {
-                    Ok(workloads) => {
-                        if resources == Resource::RUNNING {
-                            running = Some(workloads.clone());
-                        }
-                        fleet.handle(Event::Surveyed(Ok(workloads)), now);
-                    }
-                    Err(error) => {
-                        terminal::warn(format_args!(
-                            "cannot tell what the server would hold: {error}"
-                        ));
-                        return Ok(Foresight {
-                            holds: None,
-                            running,
-                        });
-                    }
+                let workloads = match running.clone() {
+                    Some(listed) => Ok(listed),
+                    None => source.workloads(resources, Filter::default()).await,
+                };
+                let workloads = workloads.inspect_err(|error| {
+                    terminal::warn(format_args!(
+                        "cannot tell what the server would hold: {error}"
+                    ));
+                });
+                let workloads = workloads.ok()?;
+                if resources == Resource::RUNNING {
+                    running.get_or_insert_with(|| workloads.clone());
                 }
+                fleet.handle(Event::Surveyed(Ok(workloads)), now);
             }
+            _ if fleet.is_judged() => break,
             Some(_) => {}
             None => match fleet.wake() {
                 Some(wake) => now = wake,
@@ -64,6 +73,5 @@ pub async fn foresee(
             },
         }
     }
-    let holds = Some(fleet.holds().collect());
-    Ok(Foresight { holds, running })
+    Some(fleet.holds().collect())
 }

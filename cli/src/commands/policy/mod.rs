@@ -13,6 +13,7 @@ mod simulate;
 mod source;
 mod survey;
 mod sync;
+mod windows;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -22,6 +23,7 @@ use clap::Subcommand;
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::policy::{self, MAX_POLICY_BYTES, Policy};
 
+pub(super) use self::explain::node_name;
 use crate::cluster::ConnectionArgs;
 use crate::console::exit::Exit;
 use crate::console::input;

@@ -7,7 +7,11 @@ use anyhow::{Result, bail};
 use clap::Args;
 use nodestamp_shared::fleet::forecast::Forecast;
 use nodestamp_shared::fleet::{report::HoldReport, status::DEFAULT_NAMESPACE};
-use nodestamp_shared::{input::invalid::Invalid, policy::Policy, workloads::Workloads};
+use nodestamp_shared::{
+    input::invalid::Invalid,
+    policy::{Exemption, Policy},
+    workloads::Workloads,
+};
 use serde::Serialize;
 
 use super::holds::{self, Foresight};
@@ -16,6 +20,7 @@ use super::outline::{Detail, Outline};
 use super::read_policy;
 use super::source::Source;
 use super::survey::Survey;
+use super::windows::{self, Opening};
 use crate::cluster::install::{self, Install};
 use crate::cluster::rollout::History;
 use crate::cluster::{Cluster, ConnectionArgs};
@@ -66,6 +71,9 @@ struct Document<'a> {
     evictions_known: bool,
     /// What the server holds, or would.
     holds: &'a [HoldReport],
+    /// The times at which windows have yet to open.
+    windows: &'a [Opening],
+    exemptions: &'a [Exemption],
     #[serde(flatten)]
     forecast: &'a Forecast,
     #[serde(flatten)]
@@ -108,10 +116,7 @@ pub async fn run(args: &PlanArgs, connection: &ConnectionArgs) -> Result<Exit> {
         given => {
             let cluster = Cluster::connect(connection)?;
             let install = Install::find(&cluster, connection).await?;
-            let policy = match given {
-                Some(policy) => policy,
-                None => install.policy().await?,
-            };
+            let policy = install.policy_or(given).await?;
             let planning = planning(policy, Source::Cluster(&cluster));
             let history = install.history().await?;
             planning.show(history, &install.excluded_namespaces()).await
@@ -123,8 +128,9 @@ impl Planning<'_> {
     async fn show(&self, history: History, excluded: &[String]) -> Result<Exit> {
         let (args, policy) = (self.args, &self.policy);
         let survey = Survey::take(policy, self.source, excluded).await?;
-        let Foresight { holds, running } =
+        let Foresight { holds, mut running } =
             holds::foresee(policy, &survey, history, self.source).await?;
+        let windows = windows::foresee(policy, &survey, self.source, &mut running).await?;
         let (mut preview, evictions_known) = self.preview(&survey, running).await?;
         preview.warn_of_gaps();
 
@@ -135,9 +141,10 @@ impl Planning<'_> {
         if let Some(holds) = &holds {
             forecast.held = !holds.is_empty();
         }
-        let unknown = if holds.is_none() { &["held"][..] } else { &[] };
+        let is_known = holds.is_some() && windows.iter().all(|it| it.holds.is_some());
+        let unknown = if !is_known { &["held"][..] } else { &[] };
         let failure = (self.fail_on)
-            .check(&preview, &self.other_findings(&forecast), unknown)
+            .check(&preview, &self.other_findings(&forecast, &windows), unknown)
             .err();
         let findings = match args.preview.looks() {
             true => preview.into_findings(),
@@ -149,6 +156,8 @@ impl Planning<'_> {
             paused: policy.is_paused(),
             evictions_known,
             holds: holds.as_deref().unwrap_or_default(),
+            windows: &windows,
+            exemptions: policy.exemptions(),
             forecast: &forecast,
             findings: &findings,
             error: failure.as_ref().map(|failure| failure.message.as_str()),
@@ -160,9 +169,11 @@ impl Planning<'_> {
                 Detail::Brief
             };
             let outline = Outline::of(&forecast, policy, detail).with_consequences(&findings);
-            for line in outline.with_verdict(evictions_known, document.holds) {
-                terminal::diff_line(line);
-            }
+            let verdict = outline.with_verdict(evictions_known, document.holds);
+            (verdict.into_iter())
+                .chain(document.exemptions.iter().map(ToString::to_string))
+                .chain(windows.iter().flat_map(Opening::lines))
+                .for_each(terminal::diff_line);
         });
         failure.iter().for_each(terminal::error);
         Ok(match failure {
@@ -196,7 +207,7 @@ impl Planning<'_> {
     }
 
     /// Those of [`FailOn::OF_PLANS`] that hold.
-    fn other_findings(&self, forecast: &Forecast) -> Vec<&'static str> {
+    fn other_findings(&self, forecast: &Forecast, windows: &[Opening]) -> Vec<&'static str> {
         let (nodes, secrets) = (&forecast.nodes, &forecast.secrets);
         let mut rules = forecast.rules.iter();
         let no_match = rules.any(|rule| rule.matches == 0 && self.source.knows(rule.kind));
@@ -214,7 +225,10 @@ impl Planning<'_> {
             || secrets.iter().any(|secret| !secret.violations.is_empty());
 
         let found = [
-            ("held", forecast.held),
+            (
+                "held",
+                forecast.held || windows.iter().any(Opening::would_be_held),
+            ),
             ("no-match", no_match),
             ("audit", audit),
             ("warning", warning),

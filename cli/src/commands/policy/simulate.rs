@@ -29,7 +29,7 @@ use crate::{
     console::{input, terminal},
 };
 use crate::{
-    flags::Format,
+    flags::{Format, parse_time},
     report::{print_json, print_json_line, print_yaml},
 };
 
@@ -55,6 +55,9 @@ pub struct SimulateArgs {
     /// Write through this subresource
     #[arg(long, value_name = "NAME", value_parser = ["status"], requires_all = ["old", "object"])]
     subresource: Option<String>,
+    /// The time of the write, for rules with `active`; by default now
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    at: Option<Timestamp>,
     /// How to print the result
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub output: Format,
@@ -105,7 +108,11 @@ pub fn run(args: &SimulateArgs, connection: &ConnectionArgs) -> Result<Exit> {
         "object": new,
         "oldObject": old,
     });
-    let mut outcome = admit((!exempt).then_some(&policy), request)?;
+    let mut outcome = admit(
+        (!exempt).then_some(&policy),
+        request,
+        args.at.unwrap_or_else(Timestamp::now),
+    )?;
     if is_secret {
         redact::redact_patch(&mut outcome.patch);
         outcome.object.iter_mut().for_each(redact::redact_object);
@@ -162,7 +169,7 @@ fn user(connection: &ConnectionArgs) -> Value {
 }
 
 /// As the API server does it: mutate, apply the patch, then validate the result.
-fn admit(policy: Option<&Policy>, mut request: Value) -> Result<Outcome> {
+fn admit(policy: Option<&Policy>, mut request: Value, now: Timestamp) -> Result<Outcome> {
     let operation = match (&request["oldObject"], &request["object"]) {
         (Value::Null, _) => "CREATE",
         (_, Value::Null) => "DELETE",
@@ -174,7 +181,7 @@ fn admit(policy: Option<&Policy>, mut request: Value) -> Result<Outcome> {
         policy,
         server: None,
         config_map: None,
-        now: Timestamp::now(),
+        now,
     };
     let mutated = Review::parse(review.to_string().as_bytes())?.mutate(&context);
     json_patch::patch(&mut review["request"]["object"], &mutated.plan.patch)?;

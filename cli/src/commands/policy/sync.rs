@@ -64,10 +64,7 @@ pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let consent = Consent::new(&args.evictions, &args.preview, Guard::AllDeletions)?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let install = Install::find(&pipeline.cluster, connection).await?;
-    let policy = Arc::new(match given {
-        Some(policy) => policy,
-        None => install.policy().await?,
-    });
+    let policy = Arc::new(install.policy_or(given).await?);
     check_live(&install, &policy).await?;
     let consent = consent.draining(policy.clone(), args.drain.force);
     let source = Source::Cluster(&pipeline.cluster);
@@ -231,6 +228,9 @@ fn objection(stored: &Stored, policy: &Policy) -> Option<Invalid> {
         }
         Some(Ok(live)) if !live.same_as(policy) => {
             Some(Invalid::new("a different policy is live").hint(STORE_FIRST))
+        }
+        _ if (stored.exemptions.iter()).any(|it| !policy.exemptions().contains(it)) => {
+            Some(Invalid::new("another node is exempt").hint("run `nodestamp policy sync` again"))
         }
         _ => None,
     }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use nodestamp_shared::fleet::report::{HoldReport, Report};
+use nodestamp_shared::policy::Exemption;
 use serde::Serialize;
 
 use super::pods::Pods;
@@ -13,6 +14,7 @@ use crate::console::terminal::{self, BOLD, GREEN, PLAIN, RED, YELLOW, count};
 use nodestamp_shared::fleet::status::Status;
 
 const MAX_HOLDS: usize = 10;
+const MAX_EXEMPTIONS: usize = 10;
 const CLUSTER_WIDE: [&str; 4] = [
     "MutatingWebhookConfiguration",
     "ValidatingWebhookConfiguration",
@@ -29,6 +31,9 @@ pub struct Health {
     pub stored_policy: Option<String>,
     pub stored_policy_error: Option<String>,
     pub paused: bool,
+    /// When the pause ends by itself.
+    pub paused_until: Option<Timestamp>,
+    pub exemptions: Vec<Exemption>,
     pub leader: Option<String>,
     /// What the leader has published.
     pub server: Option<Report>,
@@ -75,6 +80,8 @@ impl Health {
             stored_policy,
             stored_policy_error,
             paused: stored.paused,
+            paused_until: stored.pause_end,
+            exemptions: stored.exemptions,
             leader,
             holds: server
                 .iter()
@@ -155,6 +162,9 @@ impl Health {
             Some(server) if !server.enforcing => policy += "; in audit",
             _ => {}
         }
+        if let Some(end) = self.paused_until {
+            policy += &format!(" until {end}");
+        }
         let webhook = match (&self.mutating_webhook, &self.validating_webhook) {
             (Probe::Answered, Probe::Answered) => "reached by the API server".into(),
             (Probe::Unanswered, Probe::Unanswered) => "unreachable".into(),
@@ -172,6 +182,11 @@ impl Health {
             true => ("protection", "fails closed".into()),
             false => ("protection", "fails open".into()),
         }));
+        let shown = self.exemptions.iter().take(MAX_EXEMPTIONS);
+        rows.extend(shown.map(|exemption| ("exemption", exemption.to_string())));
+        if self.exemptions.len() > MAX_EXEMPTIONS {
+            rows.push(("exemption", "`nodestamp exempt --list` has the rest".into()));
+        }
         if let Some(report) = &self.server {
             let (server, nodes) = (&report.status, report.status.nodes);
             let others = [

@@ -52,7 +52,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   {{- include "nodestamp.metadata" (list . "nodestamp-on-call") | nindent 2 }}
-# For `pause`, `resume` and `policy approve`. A pause lifts protection.
+# For `pause`, `resume`, `exempt` and `policy approve`. A pause lifts protection.
 rules:
   - apiGroups: [""]
     resources: [configmaps]

@@ -16,6 +16,7 @@ use crate::{
 pub struct Claimant<'a> {
     pub name: &'a str,
     pub place: Place,
+    pub active: crate::policy::Window,
     pub matches: &'a Match,
     pub acknowledged: &'a [LintId],
     /// What it names, such as `label a`, with the value that it wants or `None` for absent.
@@ -145,7 +146,7 @@ fn first_clash<'a: 'n, 'n>(
         let disagreeing = claims.iter().filter(|(wants, _)| **wants != value);
         for other in disagreeing.flat_map(|(_, rules)| rules) {
             budget.spend(size(rule.matches) * size(other.matches))?;
-            if overlap(rule.matches, other.matches) {
+            if rule.active.overlaps(other.active) && overlap(rule.matches, other.matches) {
                 return Some(other);
             }
         }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     model::{key, pattern::KeyPattern, slot::SlotKind},
-    policy::{NodeRule, Policy},
+    policy::{NodeRule, Policy, Window},
 };
 
 /// The labels that some rule protects from kubelets.
@@ -21,7 +21,11 @@ pub struct KeptFromKubelets<'a> {
 impl<'a> KeptFromKubelets<'a> {
     pub fn of(policy: &'a Policy) -> Self {
         let kubelet = ("system:node:x", ["system:nodes", "system:authenticated"]);
-        let protections = policy.nodes.iter().filter_map(|rule| rule.protect.as_ref());
+        let lasting = policy
+            .nodes
+            .iter()
+            .filter(|rule| rule.active == Window::default());
+        let protections = lasting.filter_map(|rule| rule.protect.as_ref());
         let binding = protections.filter(|protect| !protect.allow.includes(kubelet.0, &kubelet.1));
         let mut kept = Self::default();
         for pattern in binding.flat_map(|protect| &protect.keys.labels) {

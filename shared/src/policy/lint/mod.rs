@@ -17,7 +17,7 @@ use self::{
     contradiction::{Claimant, contradictions},
     kubelet::KeptFromKubelets,
 };
-use super::{NodeRule, Policy, SecretRule};
+use super::{NodeRule, Policy, SecretRule, Window};
 use crate::{input::invalid::Place, model::gate::Gate};
 
 /// The id of a warning.
@@ -150,6 +150,7 @@ fn node_claims((rule, place): (&NodeRule, Place)) -> Claimant<'_> {
         place,
         matches: &rule.matches,
         acknowledged: &rule.acknowledged,
+        active: rule.active,
         claims: literals.chain(gate).collect(),
     }
 }
@@ -172,6 +173,7 @@ fn secret_claims((rule, place): (&SecretRule, Place)) -> Claimant<'_> {
         place,
         matches: &rule.matches,
         acknowledged: &rule.acknowledged,
+        active: Window::default(),
         claims: claims.collect(),
     }
 }

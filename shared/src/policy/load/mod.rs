@@ -5,6 +5,7 @@ mod parts;
 mod rollout;
 mod secret;
 mod team;
+mod window;
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -119,6 +120,7 @@ impl Policy {
         Ok(Self {
             mode,
             paused: false,
+            exempted: None,
             version: written.version.value,
             rollout: rules.rollout,
             standing: Standing::default(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::parts::{absent_keys, allow, each, globs, matching, named_twice, parse, selector};
-use super::rollout::rollout;
+use super::{rollout::rollout, window::window};
 use crate::{
     input::invalid::{Invalid, suggest},
     model::{
@@ -40,6 +40,7 @@ pub fn node_rule(
                 ..Match::default()
             })
         })?,
+        active: window(&written.active)?,
         present: Vec::new(),
         absent: Keys::default(),
         adopt: written.adopt.unwrap_or_default(),

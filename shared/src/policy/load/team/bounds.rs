@@ -64,6 +64,7 @@ impl Bounds {
             protect,
             description: _,
             matches: _,
+            active: _,
             adopt: _,
             acknowledge: _,
         } = rule;
