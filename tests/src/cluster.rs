@@ -1,14 +1,17 @@
 //! etcd and kube-apiserver, and on request the controller manager and the scheduler.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::command::scrubbed;
 use crate::net::Port;
 use crate::pki::{self, Ca};
-use crate::{Api, DEADLINE, Daemon, paths, programs, scratch_dir, scratch_file, unique, within};
+use crate::{
+    Api, DEADLINE, Daemon, Run, paths, programs, scratch_dir, scratch_file, unique, within,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Options {
@@ -36,7 +39,9 @@ pub struct Cluster {
     dir: PathBuf,
     api_server_flags: Vec<String>,
     api_server: Mutex<Option<Daemon>>,
-    others: Vec<Daemon>,
+    etcd_flags: Vec<String>,
+    etcd: Mutex<Option<Daemon>>,
+    controllers: Vec<Daemon>,
     _ports: [Port; 3],
 }
 
@@ -63,7 +68,7 @@ impl Cluster {
             format!("http://127.0.0.1:{peer}"),
         );
 
-        let etcd = Daemon::start(scrubbed(programs::find("etcd")).args([
+        let etcd_flags = vec![
             format!("--data-dir={}/etcd", dir.display()),
             "--unsafe-no-fsync".into(),
             format!("--listen-client-urls={client}"),
@@ -73,7 +78,8 @@ impl Cluster {
             format!("--initial-cluster=default={peer}"),
             "--heartbeat-interval=20".into(),
             "--election-timeout=100".into(),
-        ]));
+        ];
+        let etcd = start_etcd(&etcd_flags);
 
         let ca = Ca::generate();
         let ca_file = scratch_file("ca.crt", ca.pem());
@@ -122,7 +128,9 @@ impl Cluster {
             dir,
             api_server_flags: flags,
             api_server: Mutex::default(),
-            others: vec![etcd],
+            etcd_flags,
+            etcd: Mutex::new(Some(etcd)),
+            controllers: Vec::new(),
             _ports: ports,
         };
         cluster.start_api_server();
@@ -147,9 +155,12 @@ impl Cluster {
                 format!("--flex-volume-plugin-dir={}/flex", cluster.dir.display()),
             ]));
             let scheduler = Daemon::start(&mut controller("kube-scheduler"));
-            cluster.others.extend([manager, scheduler]);
+            cluster.controllers.extend([manager, scheduler]);
             crate::eventually("the controller manager runs", || {
-                cluster.others.iter_mut().for_each(Daemon::assert_running);
+                cluster
+                    .controllers
+                    .iter_mut()
+                    .for_each(Daemon::assert_running);
                 cluster
                     .admin
                     .get(&paths::configmap("default", "kube-root-ca.crt"))
@@ -175,18 +186,48 @@ impl Cluster {
             server.assert_running();
             self.admin.get("/readyz").is_ok().then_some(())
         });
-        let etcd = &self.others[0];
+        let etcd = self.etcd();
         assert!(
             ready.is_some(),
             "the API server is not ready:\n{}\netcd:\n{}",
             server.log_tail(),
-            etcd.log_tail()
+            etcd.iter().map(Daemon::log_tail).collect::<String>()
         );
     }
 
     pub fn restart_api_server(&self) {
         self.stop_api_server();
         self.start_api_server();
+    }
+
+    /// Copies etcd's data as it is now.
+    pub fn back_up(&self) -> PathBuf {
+        let copy = scratch_dir("backup").join("etcd");
+        let mut etcd = self.etcd();
+        let etcd = etcd.as_mut().expect("etcd runs");
+        etcd.signal(Signal::STOP);
+        let copied = Run::new("cp")
+            .args(["-a"])
+            .args([&self.dir.join("etcd"), &copy])
+            .output();
+        etcd.signal(Signal::CONT);
+        copied.succeeds();
+        copy
+    }
+
+    /// Takes the cluster back to a backup, as an admin would: with the API server stopped meanwhile.
+    pub fn restore(&self, backup: &Path) {
+        self.stop_api_server();
+        *self.etcd() = None;
+        let data = self.dir.join("etcd");
+        std::fs::remove_dir_all(&data).expect("etcd's data can be removed");
+        std::fs::rename(backup, &data).expect("the backup can be moved");
+        *self.etcd() = Some(start_etcd(&self.etcd_flags));
+        self.start_api_server();
+    }
+
+    fn etcd(&self) -> MutexGuard<'_, Option<Daemon>> {
+        self.etcd.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn api_server(&self) -> MutexGuard<'_, Option<Daemon>> {
@@ -300,9 +341,14 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         self.stop_api_server();
-        self.others.clear();
+        self.controllers.clear();
+        *self.etcd() = None;
         let _ = std::fs::remove_dir_all(&self.dir);
     }
+}
+
+fn start_etcd(flags: &[String]) -> Daemon {
+    Daemon::start(scrubbed(programs::find("etcd")).args(flags))
 }
 
 fn audit_policy() -> Value {

@@ -21,6 +21,7 @@ mod chart;
 mod machine;
 mod programs;
 mod sandbox;
+mod tally;
 pub mod workload;
 
 use std::fs::{self, File};
@@ -31,6 +32,7 @@ pub use chart::{SERVER_PODS, static_server};
 pub use machine::Machine;
 pub use programs::environment;
 use serde_json::Value;
+pub use tally::{Tally, Toll};
 
 use self::sandbox::Sandbox;
 use crate::net::Listener;

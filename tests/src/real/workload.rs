@@ -51,6 +51,12 @@ pub fn deployment(name: &str, replicas: usize) -> Value {
     deployment
 }
 
+/// A PodDisruptionBudget for the pods with the label `app=APP`.
+pub fn budget(name: &str, app: &str, min_available: usize) -> Value {
+    let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": app}}});
+    json!({"metadata": {"name": name}, "spec": spec})
+}
+
 /// A DaemonSet that tolerates every taint. Its pods are not Ready until [`set_ready`] says so.
 pub fn unready_daemon_set(name: &str) -> Value {
     let mut template = template(name, "true");

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::history::{Log, Step};
+use serde_json::Value;
+
+use crate::history::{Log, Step, name_of};
 use crate::ledger::{Answer, Claim, Entries};
-use crate::policies::{BASE, EVICTION_INTERVAL, GATE, GATE_CONDITION, KEEP, PURGE, is_the_policys};
+use crate::policies::{
+    BASE, DRAIN_KEY, EVICTION_INTERVAL, GATE, GATE_CONDITION, KEEP, PURGE, is_the_policys,
+};
 
 pub mod promise {
     pub const NO_LOST_WRITE: &str = "no acknowledged write is lost";
@@ -14,6 +18,7 @@ pub mod promise {
     pub const NO_NODE_REFUSED: &str = "no node is refused";
     pub const PACE: &str = "evictions never outrun their pace";
     pub const HOLD: &str = "a change that would disrupt the fleet is held";
+    pub const DRAINS: &str = "a drain evicts its pods before it writes its taint";
     pub const GATES: &str = "a gate lifts only once it is passed, and never returns";
     pub const SETTLES: &str = "the fleet settles once the faults stop";
     pub const NO_CRASH: &str = "no replica ends by itself";
@@ -71,6 +76,29 @@ pub fn breaches(log: &Log, entries: &Entries) -> Vec<Breach> {
         }));
     }
     found
+}
+
+/// Each pod is named after its node and the value of the one taint that displaces it.
+pub fn undrained(log: &Log, pods: &[Value]) -> Vec<Breach> {
+    let outlived = |pod: &Value| {
+        let (node, value) = name_of(pod).rsplit_once('-')?;
+        let taint = format!("taint {DRAIN_KEY}={value}:NoExecute");
+        let step = evictions(log).find(|step| step.node == node && step.added.contains(&taint))?;
+        Some((
+            promise::DRAINS,
+            format!("{} is still there after {step:?}", name_of(pod)),
+        ))
+    };
+    pods.iter().filter_map(outlived).collect()
+}
+
+/// The writes that ended a drain: each brought its taint, and reopened the node.
+pub fn drains(log: &Log) -> impl Iterator<Item = &Step> {
+    evictions(log).filter(|step| {
+        step.removed
+            .iter()
+            .any(|mark| mark.contains("drain") && mark.ends_with(":NoSchedule"))
+    })
 }
 
 fn is_birth(step: &Step) -> bool {

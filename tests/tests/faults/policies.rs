@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use nodestamp_shared::policy::Policy;
-use nodestamp_tests::fixtures;
+use nodestamp_tests::{fixtures, paths};
 use serde_json::{Value, json};
 
 use crate::history::{marks, name_of};
@@ -20,6 +20,7 @@ pub const EVICTION_INTERVAL: Duration = Duration::from_millis(400);
 
 pub const POOL: &str = "example.com/pool";
 pub const GATE: &str = "taint policy.example.com/starting:NoSchedule";
+pub const DRAIN_KEY: &str = "policy.example.com/drain";
 pub const GATE_CONDITION: &str = "AgentReady";
 /// What the three blunders would take from, or put on, the whole fleet.
 pub const BASE: &str = "label policy.example.com/base=yes";
@@ -48,7 +49,9 @@ fn brings_ssd(index: usize) -> bool {
 
 /// Whether a rule may be behind this mark.
 pub fn is_the_policys(mark: &str) -> bool {
-    mark.contains(" policy.example.com/") || mark.starts_with("label node-role.kubernetes.io/")
+    mark.contains(" policy.example.com/")
+        || mark == "taint nodestamp.io/draining:NoSchedule"
+        || mark.starts_with("label node-role.kubernetes.io/")
 }
 
 /// A change that would disrupt every node, and so must be held.
@@ -79,12 +82,33 @@ impl Revision {
         }
     }
 
+    /// Whether its `NoExecute` taint comes by a drain.
+    fn is_drained(&self) -> bool {
+        self.drain && !self.number.is_multiple_of(3)
+    }
+
+    /// A pod on each node to be drained. No later revision's taint displaces it, and no controller
+    /// runs here, so only this revision's drain, or an earlier one's, can remove it.
+    fn pods(&self) -> impl Iterator<Item = Value> {
+        let later = (1..50)
+            .map(|step| json!({"key": DRAIN_KEY, "value": format!("v{}", self.number + step)}));
+        let tolerations: Value = later.collect();
+        (0..DRAINED_NODES).filter(|_| self.is_drained()).map(node_name).map(move |node| {
+            let mut pod = fixtures::pod(&format!("{node}-v{}", self.number), &node);
+            let job = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "batch", "uid": "1", "controller": true});
+            pod["metadata"]["ownerReferences"] = json!([job]);
+            pod["spec"]["terminationGracePeriodSeconds"] = 0.into();
+            pod["spec"]["tolerations"] = tolerations.clone();
+            pod
+        })
+    }
+
     fn dedicated_taint(&self) -> String {
         format!("policy.example.com/dedicated=v{}:NoSchedule", self.number)
     }
 
     fn drain_taint(&self) -> String {
-        format!("policy.example.com/drain=v{}:NoExecute", self.number)
+        format!("{DRAIN_KEY}=v{}:NoExecute", self.number)
     }
 
     pub fn text(&self) -> String {
@@ -117,7 +141,7 @@ impl Revision {
             ),
             (
                 self.drain,
-                json!({"name": "drain", "match": {"names": drained}, "taints": {"present": [self.drain_taint()]}}),
+                json!({"name": "drain", "match": {"names": drained}, "rollout": {"evict": if self.is_drained() { "drain" } else { "taint" }}, "taints": {"present": [self.drain_taint()]}}),
             ),
             (
                 self.blunder == Some(Blunder::RemoveKeep),
@@ -188,15 +212,28 @@ pub fn keep_changing(scenario: &Scenario, mut rng: Rng) -> Revision {
             revision.blunder = Some(blunders[revision.number / 3 % blunders.len()]);
         }
         let (text, digest) = (revision.text(), revision.digest());
+        for pod in revision.pods() {
+            scenario.until(|| {
+                matches!(
+                    scenario
+                        .site
+                        .admin()
+                        .create(&paths::pods("default"), &pod)
+                        .code,
+                    201 | 409
+                )
+            });
+        }
         scenario.until(|| scenario.site.store_policy(&text).is_ok());
         scenario.ledger.count("policy changes");
         // A policy that no leader has seen would test nothing.
         scenario.until(|| {
             let seen = scenario.status().filter(|status| status.policy == digest);
-            if seen.as_ref().is_some_and(|status| status.hold.is_some()) {
+            let is_held = seen.as_ref().is_some_and(|status| status.hold.is_some());
+            if is_held {
                 scenario.ledger.count("holds");
             }
-            seen.is_some()
+            is_held || (seen.is_some() && revision.blunder.is_none())
         });
         let longest = if revision.blunder.is_some() {
             1500

@@ -26,6 +26,7 @@ const LEAST: &[(&str, usize)] = &[
     ("policy changes", 4),
     ("holds", 1),
     ("evictions", 5),
+    ("drains", 2),
     ("nodes joined", 5),
     ("taints acknowledged", 10),
     ("labels acknowledged", 10),
@@ -231,6 +232,7 @@ impl Scenario {
         let (log, mut entries) = (self.history.log(), self.ledger.entries());
         let counts = &mut entries.counts;
         counts.insert("evictions", checks::evictions(&log).count());
+        counts.insert("drains", checks::drains(&log).count());
         counts.insert("node versions", log.steps.len());
         let short = |(what, least): &&(&str, usize)| counts.get(what).unwrap_or(&0) < least;
         LEAST.iter().filter(short).collect()
@@ -241,6 +243,15 @@ impl Scenario {
         let (admin, digest) = (self.site.admin(), revision.digest());
         let objection = || {
             let status = self.status().unwrap_or_default();
+            // A rule that was held along with a blunder stays held when only the blunder is taken back.
+            for rule in status
+                .hold
+                .iter()
+                .filter(|_| status.policy == digest)
+                .flat_map(|hold| &hold.rules)
+            {
+                admin.nodestamp(&["policy", "approve", "--rule", rule]);
+            }
             if status.policy != digest || !status.out_of_line.is_empty() {
                 return Some(format!("{status:?}"));
             }
@@ -263,7 +274,9 @@ impl Scenario {
 
     fn judge(&self) {
         let unseen = self.unseen();
-        let breaches = checks::breaches(&self.history.log(), &self.ledger.entries());
+        let mut breaches = checks::breaches(&self.history.log(), &self.ledger.entries());
+        let pods = self.site.admin().list(&paths::pods("default"));
+        breaches.extend(checks::undrained(&self.history.log(), &pods));
         for (promise, evidence) in breaches {
             self.ledger.broke(promise, evidence);
         }

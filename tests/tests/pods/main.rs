@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod availability;
+mod drains;
 mod harness;
 mod install;
 mod join_guard;

@@ -1,10 +1,12 @@
 //! One planner, three callers: the server, `policy sync` and `policy plan` must end in one state.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use nodestamp_shared::policy::Policy;
-use nodestamp_tests::{Api, Installation, RECORD, fixtures, paths};
+use nodestamp_tests::{Action, Api, Installation, Proxy, RECORD, fixtures, paths};
 use serde_json::{Value, json};
 
 use crate::stage::*;
@@ -108,9 +110,14 @@ fn predicted(admin: &Api, policy: &str) -> State {
             let effect = text("effect")
                 .map(|effect| format!(":{effect}"))
                 .unwrap_or_default();
-            let entry = |value| {
+            let entry = |value: &str| {
+                let equals = if value.is_empty() && !effect.is_empty() {
+                    ""
+                } else {
+                    "="
+                };
                 format!(
-                    "{} {}={value}{effect}",
+                    "{} {}{equals}{value}{effect}",
                     text("field").unwrap(),
                     text("key").unwrap()
                 )
@@ -202,5 +209,122 @@ fn by_server(site: &Installation, case: &Case) {
         run(admin, "policy sync --exit-code").succeeds();
         settled(admin);
         assert_eq!(versions(admin), before, "{policy}");
+    }
+}
+
+const WAITS: &str = "{name: wait, match: {names: [n06, n07]}, gate: {taint: 'g:NoSchedule', until: [{condition: Up=True}]}}";
+
+/// Default limits, a gate that lifts and one that does not, and `NoExecute` on `evicted` nodes.
+fn realistic(version: u8, evicted: &str) -> String {
+    let evict = format!(
+        "{{name: evict, match: {{names: [{evicted}]}}, taints: {{present: ['e:NoExecute'], absent: [old]}}}}"
+    );
+    let rules = policy(&[WAITS, &evict, "{name: tag, labels: {present: {tag: x}}}"]);
+    rules.replace("version: 1", &format!("version: {version}"))
+        + "rollout: {evictionInterval: 300ms}"
+}
+
+fn realistic_fleet(site: &Installation) {
+    let admin = site.admin();
+    admin.delete(paths::NODES).succeeds();
+    for number in 0..10 {
+        let taints: &[&str] = if matches!(number, 6 | 7) {
+            &["g:NoSchedule"]
+        } else {
+            &["old:NoSchedule"]
+        };
+        let mut node = node(&format!("n{number:02}"), &[], taints);
+        node["status"]["conditions"] = json!([fixtures::condition(
+            "Up",
+            if number == 6 { "True" } else { "False" }
+        )]);
+        let mut stored = admin.create(paths::NODES, &node).succeeds();
+        // It has finished joining.
+        stored["spec"]["taints"] = node["spec"]["taints"].take();
+        admin.put(&paths::node(&name(&stored)), &stored).succeeds();
+    }
+}
+
+/// A proxy for `api`, and the times at which it has passed a `NoExecute` taint on, by node.
+fn timed(api: &Api) -> (Proxy, impl Fn() -> Vec<(String, Instant)> + use<>) {
+    let sent = Arc::new(Mutex::new(Vec::new()));
+    let log = sent.clone();
+    let proxy = Proxy::start(api, move |request| {
+        if request.path.contains("/nodes/")
+            && String::from_utf8_lossy(&request.body).contains("NoExecute\",")
+        {
+            log.lock()
+                .unwrap()
+                .push((request.path.clone(), Instant::now()));
+        }
+        Action::Pass
+    });
+    (proxy, move || std::mem::take(&mut *sent.lock().unwrap()))
+}
+
+#[track_caller]
+fn assert_paced(sent: &[(String, Instant)], nodes: usize) {
+    let gaps: Vec<_> = sent
+        .windows(2)
+        .filter(|pair| pair[0].0 != pair[1].0)
+        .map(|pair| pair[1].1 - pair[0].1)
+        .collect();
+    assert!(
+        gaps.len() == nodes - 1 && gaps.iter().all(|gap| *gap >= Duration::from_millis(300)),
+        "{gaps:?}"
+    );
+}
+
+#[test]
+fn they_agree_on_holds_pace_and_gates_under_the_default_limits() {
+    let site = serverless();
+    let admin = site.admin();
+    let cases = [
+        (1, "n00, n01", 2, false),
+        (1, "n00, n01, n02, n03", 4, true),
+        (2, "n00, n01, n02, n03", 4, true),
+    ];
+    for (version, evicted, count, is_held) in cases {
+        let text = realistic(version, evicted);
+        site.store_policy(&text).succeeds();
+        realistic_fleet(&site);
+        let (plan, expected) = (
+            run(admin, "policy plan -o json").json(),
+            predicted(admin, &text),
+        );
+        assert_eq!(plan["held"], is_held, "{text}");
+        assert!(
+            expected["n07"].contains("taint g:NoSchedule")
+                && !expected["n06"].contains("taint g:NoSchedule")
+        );
+
+        let (proxy, sent) = timed(admin);
+        if is_held {
+            run(admin, "policy sync").exits(1).stderr_has("refused");
+        }
+        run(proxy.api(), "policy sync --yes").succeeds();
+        assert_eq!(state(admin), expected, "{text}");
+        assert_paced(&sent(), count);
+
+        realistic_fleet(&site);
+        let (proxy, sent) = timed(&site.server_identity());
+        let replica = site.spawn_replica(proxy.api(), &["--shutdown-delay=0s"]);
+        if is_held {
+            nodestamp_tests::eventually_eq(
+                || report(admin)["holds"].clone(),
+                plan["holds"].clone(),
+            );
+            assert!(sent().is_empty());
+            run(admin, "policy approve --rule evict").succeeds();
+        }
+        nodestamp_tests::eventually_eq(|| state(admin), expected);
+        assert_paced(&sent(), count);
+        assert!(replica.stop().success());
+        admin
+            .delete(&paths::configmap(
+                nodestamp_tests::NAMESPACE,
+                "nodestamp-status",
+            ))
+            .succeeds();
     }
 }

@@ -108,6 +108,56 @@ pub fn trouble(api: &Api, ids: &[&str]) -> Output {
     .exits(1)
 }
 
+/// What the leader has published. Null until it has.
+pub fn report(api: &Api) -> Value {
+    let stored = api
+        .get(&paths::configmap(
+            nodestamp_tests::NAMESPACE,
+            "nodestamp-status",
+        ))
+        .body;
+    serde_json::from_str(stored["data"]["status.json"].as_str().unwrap_or("null")).unwrap()
+}
+
+/// The holds in a status or a plan, as `RULE REASON`.
+pub fn holds_in(document: &Value) -> Vec<String> {
+    let holds = document["holds"].as_array().into_iter().flatten();
+    let mut holds: Vec<_> = holds
+        .map(|it| {
+            format!(
+                "{} {}",
+                it["rule"].as_str().unwrap(),
+                it["reason"].as_str().unwrap()
+            )
+        })
+        .collect();
+    holds.sort();
+    holds
+}
+
+/// Waits until the server has seen every write so far and done all that it will, and gives its holds.
+///
+/// A watch keeps its order, so a report that counts one more node comes after all earlier writes.
+#[track_caller]
+pub fn holds_at_rest(site: &Installation) -> Vec<String> {
+    let admin = site.admin();
+    let policy = nodestamp_shared::policy::Policy::load(&site.leader().admin().get("/policy").text);
+    let (digest, nodes) = (policy.unwrap().digest(), admin.list(paths::NODES).len());
+    let at_rest = |total: usize| {
+        eventually_some("the server comes to rest", || {
+            let report = report(admin);
+            let count = |state: &str| report["nodes"][state].as_u64().unwrap_or_default() as usize;
+            let counted = count("inLine") + count("held") + count("failing");
+            (report["policy"] == digest && count("waiting") == 0 && counted == total)
+                .then_some(report)
+        })
+    };
+    add_node(admin, "marker", &[], &[]);
+    at_rest(nodes + 1);
+    admin.delete(&paths::node("marker")).succeeds();
+    holds_in(&at_rest(nodes))
+}
+
 /// Waits until the server has every node in line.
 #[track_caller]
 pub fn settled(api: &Api) -> Output {

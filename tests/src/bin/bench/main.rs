@@ -5,6 +5,7 @@
 
 mod chart;
 mod commands;
+mod drains;
 mod fleet;
 mod growth;
 mod job;
@@ -22,13 +23,14 @@ use table::Row;
 
 type Group = (&'static str, fn() -> Vec<Row>);
 
-const GROUPS: [Group; 6] = [
+const GROUPS: [Group; 7] = [
     ("reviews", reviews::measure),
     ("writes", writes::measure),
     ("fleet", fleet::measure),
     ("commands", commands::measure),
     ("workloads", workloads::measure),
     ("growth", growth::measure),
+    ("drains", drains::measure),
 ];
 
 fn main() -> ExitCode {
