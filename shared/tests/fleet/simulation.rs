@@ -2,7 +2,11 @@
 //!
 //! The checks know nothing of how the engine works. They see what is stored, and what people did.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Mutex,
+    thread,
+};
 
 use fastrand::Rng;
 use jiff::SignedDuration;
@@ -363,18 +367,30 @@ fn histories() -> u64 {
 
 #[test]
 fn every_promise_holds_through_thousands_of_histories() {
-    let (mut reasons, mut drained) = (BTreeSet::new(), 0);
-    for seed in 0..histories() {
-        let history = History::run(seed, false);
-        assert!(
-            history.breaches.is_empty(),
-            "seed {seed}: {:#?}\n{:#?}",
-            history.breaches,
-            history.world.sent
-        );
-        reasons.extend(history.reasons_seen);
-        drained += history.drained;
-    }
+    let seeds = Mutex::new(0..histories());
+    let seen = Mutex::new((BTreeSet::new(), 0));
+    let next_seed = || seeds.lock().unwrap().next();
+    let run_some = || {
+        while let Some(seed) = next_seed() {
+            let history = History::run(seed, false);
+            assert!(
+                history.breaches.is_empty(),
+                "seed {seed}: {:#?}\n{:#?}",
+                history.breaches,
+                history.world.sent
+            );
+            let (reasons, drained) = &mut *seen.lock().unwrap();
+            reasons.extend(history.reasons_seen);
+            *drained += history.drained;
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().unwrap().get() {
+            scope.spawn(run_some);
+        }
+    });
+    let (reasons, drained) = seen.into_inner().unwrap();
+
     assert!(drained > 100, "only {drained} pods were drained");
     assert_eq!(Vec::from_iter(reasons), HoldReason::ALL);
 }

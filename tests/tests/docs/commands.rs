@@ -136,7 +136,10 @@ fn every_command_runs() {
                 .env("HOME", &dir)
                 .env("DB_PASSWORD", "hunter2");
             let output = shell.stdin("hunter2").output();
-            if output.code != i32::from(fails) {
+            // A hold's id is an example, and these pages' cluster holds nothing.
+            let names_no_hold = line.starts_with("nodestamp policy approve")
+                && output.stderr.contains("nothing is held; to approve");
+            if output.code != i32::from(fails) && !names_no_hold {
                 wrong.push(format!("{}: {line}\n{output:?}", page.name));
             }
             ran += 1;

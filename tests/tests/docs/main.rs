@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod commands;
+mod layers;
 mod page;
 mod references;
 

@@ -323,7 +323,10 @@ fn a_change_that_strands_a_workload_is_held_also_where_two_rules_share_it() {
         edit(&site, &v2(&[&close("x", "a0"), &close("y", "a1")])),
         ["x stranded", "y stranded"]
     );
-    assert_eq!(edit(&site, &v2(&[&close("x", "a0")])), NONE);
+    // An edit of another rule ends no hold, although it takes the cause away.
+    assert_eq!(edit(&site, &v2(&[&close("x", "a0")])), ["x stranded"]);
+    run(admin, "policy approve --rule x").succeeds();
+    run(admin, "status --wait").succeeds();
     assert_eq!(admin.taints("a0"), ["x:NoSchedule"]);
 }
 

@@ -43,7 +43,11 @@ secrets:
 const VOLATILE: &[&str] = &["leader", "since", "certificateExpiry"];
 
 /// The hint of the problem `held` now names `policy approve`.
-const REWORDED: &[&str] = &["status/problems/0/hint"];
+const REWORDED: &[&str] = &[
+    "status/problems/0/hint",
+    "check/warnings/0/hint",
+    "check/warnings/1/hint",
+];
 
 fn fixture(name: &str) -> Value {
     let path = programs::repository().join(format!("tests/fixtures/v1-status/{name}.json"));
