@@ -75,6 +75,12 @@ impl<'a> Install<'a> {
         Ok(policy.transpose()?.map(|policy| policy.with_pause(paused)))
     }
 
+    /// Whether a server leads that removes keys when they expire.
+    pub async fn removes_expired(cluster: &'a Cluster) -> Result<bool> {
+        let leader = Self::locate(cluster, None).await?.leader().await?;
+        Ok(leader.is_some_and(|leader| leader.report.is_none_or(|it| it.record_version >= 2)))
+    }
+
     /// `given` is the server's namespace, if the user named it.
     pub async fn locate(cluster: &'a Cluster, given: Option<&str>) -> Result<Self> {
         let target = Target::new(Kind::of("ValidatingWebhookConfiguration"), "", NAME);

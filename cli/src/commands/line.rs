@@ -8,7 +8,7 @@ use nodestamp_shared::input::invalid::Invalid;
 
 use crate::cluster::ConnectionArgs;
 use crate::commands::{
-    exempt, label, misuse, patch, pause::PauseFlags, policy, secret, status, taint, uses,
+    annotate, exempt, label, misuse, patch, pause::PauseFlags, policy, secret, status, taint, uses,
 };
 use crate::console::exit::Exit;
 use crate::flags::{DryRun, WriteArgs};
@@ -42,6 +42,7 @@ pub enum AnyCommand {
     #[command(flatten)]
     Released(Box<Command>),
     Exempt(exempt::ExemptArgs),
+    Annotate(Box<annotate::AnnotateArgs>),
     #[command(subcommand)]
     Uses(uses::UsesCommand),
 }
@@ -51,6 +52,7 @@ impl AnyCommand {
         match self {
             Self::Released(command) => command.report_format(),
             Self::Exempt(args) => Some(args.write.report_format()),
+            Self::Annotate(args) => Some(args.flags.write.report_format()),
             Self::Uses(command) => Some((command.output().format.into(), DryRun::None)),
         }
     }
@@ -101,7 +103,7 @@ impl Command {
     pub fn report_format(&self) -> Option<(Format, DryRun)> {
         match self {
             Self::Taint(args) => Some(args.write.report_format()),
-            Self::Label(args) => Some(args.write.report_format()),
+            Self::Label(args) => Some(args.flags.write.report_format()),
             Self::Patch(args) => Some(args.write.report_format()),
             Self::Secret(command) => command.report_format(),
             Self::Policy(command) => command.report_format(),

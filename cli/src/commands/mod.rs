@@ -1,11 +1,14 @@
 //! The commands, a file or a folder each.
 
+mod annotate;
 pub mod completion;
 pub mod edit;
 mod exempt;
+mod expiry;
 mod label;
 pub mod line;
 pub mod manual;
+mod metadata;
 mod misuse;
 mod patch;
 mod pause;
@@ -25,6 +28,7 @@ pub async fn dispatch(line: &Line) -> Result<Exit> {
     let connection = &line.connection;
     match &line.command {
         AnyCommand::Released(command) => dispatch_released(command, line).await,
+        AnyCommand::Annotate(args) => annotate::run(args, connection).await,
         AnyCommand::Exempt(args) => exempt::run(args, connection).await,
         AnyCommand::Uses(command) => command.run(connection).await,
     }

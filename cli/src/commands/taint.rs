@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::{ConnectionArgs, Kind};
 use crate::commands::edit::EditArgs;
+use crate::commands::expiry::ExpiresArg;
 use crate::console::exit::Exit;
 use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
 use crate::pipeline::rollout::DrainArgs;
@@ -31,6 +32,7 @@ use crate::{
   nodestamp taint gpu-1 dedicated=gpu:NoSchedule
   nodestamp taint -l pool=gpu dedicated=gpu:NoSchedule legacy-
   nodestamp taint gpu-1 maintenance:NoExecute --dry-run
+  nodestamp taint gpu-1 maintenance:NoSchedule --expires 4h
   nodestamp taint -l pool=db reserved:NoSchedule --fail-on stranded,closed
   nodestamp taint -l pool=gpu dedicated=gpu:NoExecute --drain
   nodestamp taint --all --list"
@@ -43,6 +45,8 @@ pub struct TaintArgs {
     select: SelectArgs,
     #[command(flatten)]
     edit: EditArgs,
+    #[command(flatten)]
+    expiry: ExpiresArg,
     #[command(flatten)]
     evictions: EvictionArgs,
     #[command(flatten)]
@@ -59,8 +63,9 @@ pub async fn run(args: &TaintArgs, connection: &ConnectionArgs) -> Result<Exit> 
     let (nodes, taints) = split_words(&args.words, is_taint);
     let planner = TaintPlanner {
         edit: TaintEdit::parse(taints)?.keeping(&args.edit.keep),
-        args: &args.edit,
+        args,
     };
+    args.expiry.require_key(planner.edit.sets_a_key())?;
     let names = node_names(nodes)?;
     args.edit
         .require_work(taints, "taint", "KEY[=VALUE]:EFFECT")?;
@@ -73,6 +78,7 @@ pub async fn run(args: &TaintArgs, connection: &ConnectionArgs) -> Result<Exit> 
     let consent = Consent::new(&args.evictions, &args.preview, Guard::OwnTaints)?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let jobs = pipeline.plan(&selection, &planner).await?;
+    args.expiry.announce(&pipeline, &jobs).await;
     let mut report = Report::new(&args.write);
     pipeline
         .write_or_drain(consent, &args.drain, jobs, &mut report)
@@ -97,17 +103,23 @@ fn node_names(words: &[String]) -> Result<Vec<String>, Invalid> {
 
 struct TaintPlanner<'a> {
     edit: TaintEdit,
-    args: &'a EditArgs,
+    args: &'a TaintArgs,
 }
 
 impl Planner for TaintPlanner<'_> {
     fn plan(&self, node: &Value) -> Result<Step, Invalid> {
-        let plan = self.edit.plan(node, self.args.others());
-        self.args.overwrite.get().check(plan).map(Step::from)
+        let plan = self.edit.plan(node, self.args.edit.others());
+        let plan = self.args.edit.overwrite.get().check(plan)?;
+        if self.args.drain.drain {
+            return Ok(plan.into());
+        }
+        self.edit
+            .expiring(node, plan, self.args.expiry.expires)
+            .map(Step::from)
     }
 
     fn listing(&self, node: &Value) -> Option<Listing> {
-        self.args.list.then(|| {
+        self.args.edit.list.then(|| {
             let mut taints = untyped::taints_of(node);
             taints.sort();
             Listing {

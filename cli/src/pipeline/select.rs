@@ -6,6 +6,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
+use nodestamp_shared::model::node::STATUS_FIELDS;
 use nodestamp_shared::{
     input::invalid::Invalid,
     model::{selector::Selector, untyped},
@@ -231,7 +232,7 @@ impl Selection {
         let is_node = untyped::is_core(&object, "Node");
         if let (Keep::NoStatus, Some(Value::Object(status))) = (self.keep, object.get_mut("status"))
         {
-            status.retain(|field, _| is_node && field == "conditions");
+            status.retain(|field, _| is_node && STATUS_FIELDS.contains(&field.as_str()));
         }
         object
     }

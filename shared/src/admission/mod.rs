@@ -47,14 +47,19 @@ impl Review<'_> {
         };
         let Some(policy) = context.policy else {
             if self.kind == Kind::Node && self.operation == Operation::Create {
-                node::lift_join_guard(&object.into(), &mut decision);
+                node::lift_join_guard(&Node::without_status(object, false), &mut decision);
             }
             return decision;
         };
+        let with_facts = self.kind == Kind::Node
+            && (!policy.index.reads.is_empty()
+                || !policy.for_joining().index.reads.is_empty()
+                || (self.old_object.iter().chain([&object])).any(|it| it.may_record_annotations()));
+        let read = |object| Node::without_status(object, with_facts);
         match (self.kind, self.operation, self.old_object) {
             (Kind::Node, Operation::Create, _) => node::create(
                 policy,
-                &object.into(),
+                &read(object),
                 &self.caller,
                 context.now,
                 &mut decision,
@@ -62,8 +67,8 @@ impl Review<'_> {
             (Kind::Node, Operation::Update, Some(old)) => {
                 node::update(
                     policy,
-                    &old.into(),
-                    &object.into(),
+                    &read(old),
+                    &read(object),
                     &self.caller,
                     context.now,
                     &mut decision,
@@ -90,8 +95,8 @@ impl Review<'_> {
             {
                 protect::validate(
                     policy,
-                    &Node::from(old),
-                    &Node::from(new),
+                    &Node::without_status(old, false),
+                    &Node::without_status(new, false),
                     &self.caller,
                     context.now,
                     &mut decision,

@@ -49,7 +49,7 @@ pub fn create(
         let mut draft = Draft::new(node);
         for (slot, want) in desired
             .due()
-            .filter(|(slot, _)| slot.is_taint() || may_set(caller, slot))
+            .filter(|(slot, _)| !slot.is_label() || may_set(caller, slot))
         {
             draft.set(slot, want.value.as_deref(), want.rule);
         }

@@ -151,6 +151,7 @@ impl<'a> Update<'a> {
             (StepKind::CloseGate { .. }, _) => is_caused(slot, want),
             _ if self.joining.frees(guard) => true,
 
+            (StepKind::Annotate, _) => settled || (!held && is_caused(slot, want)),
             (StepKind::AddSoftTaint, Guard::Workloads) => settled,
             // Any other can displace a pod, and only the reconciler knows the pods.
             (_, Guard::Workloads) => false,

@@ -45,11 +45,24 @@ pub fn validate(
         .filter(|slot| !moved.contains(*slot))
         .collect();
 
+    // Setting an expiry changes the key, later. So does moving one, or dropping one that stands.
+    let listed = old_record.expiries.keys().chain(new_record.expiries.keys());
+    let retimed: BTreeSet<_> = listed
+        .filter(
+            |slot| match [&old_record, &new_record].map(|record| record.expiry(slot)) {
+                [Some(was), None] => new.get(slot) == Some(&was.value),
+                [was, is] => was != is,
+            },
+        )
+        .filter(|slot| !moved.contains(*slot))
+        .collect();
+
     for (rule, protect) in binding {
         let acts = moved
             .iter()
             .map(|slot| (slot, "change it"))
-            .chain(entered.iter().map(|slot| (*slot, "enter it in the record")));
+            .chain(entered.iter().map(|slot| (*slot, "enter it in the record")))
+            .chain(retimed.iter().map(|slot| (*slot, "change when it expires")));
         for (slot, act) in acts.filter(|(slot, _)| protect.keys.covers(slot)) {
             let why = format!("{slot} is protected, and {}", protect.allow.who_may(act));
             decision.deny(

@@ -1,7 +1,9 @@
-//! What the `taint` and `label` commands ask of an object, as a plan.
+//! What the `taint`, `label` and `annotate` commands ask of an object, as a plan.
 
+use jiff::Timestamp;
 use serde_json::Value;
 
+use super::expiry::with_expiry;
 use crate::{
     Map,
     input::invalid::Invalid,
@@ -9,6 +11,7 @@ use crate::{
         key,
         pattern::KeyPattern,
         plan::{Action, Change, Field, Plan, map_changes},
+        slot::Slot,
         taint::{Removal, Taint},
         untyped::{annotations_of, is_core, labels_of, map_of, taints_of},
     },
@@ -116,6 +119,22 @@ impl TaintEdit {
         plan.taints(&old, &new);
         plan
     }
+
+    pub fn sets_a_key(&self) -> bool {
+        !self.set.is_empty()
+    }
+
+    /// Adds to this edit's `plan` that the taints which it sets expire `at` that time, or never.
+    pub fn expiring(
+        &self,
+        node: &Value,
+        plan: Plan,
+        at: Option<Timestamp>,
+    ) -> Result<Plan, Invalid> {
+        let sets = self.set.iter();
+        let sets = sets.map(|taint| (Slot::taint(&taint.key, taint.effect), taint.value.as_str()));
+        with_expiry(node, plan, sets, at)
+    }
 }
 
 /// Labels or annotations to set and to remove.
@@ -198,6 +217,40 @@ impl MapEdit {
         let mut plan = Plan::default();
         plan.labels(&old, &self.apply(&old, others));
         plan
+    }
+
+    /// nodestamp's own annotations, such as a node's record, go only when they are named.
+    pub fn plan_annotations(&self, object: &Value, others: Others) -> Plan {
+        let old = annotations_of(object);
+        let mut new = self.apply(&old, Others::Stay);
+        let replaced = self.apply(&old, others);
+        new.retain(|key, _| replaced.contains_key(key) || key::is_our_annotation(key));
+        let mut plan = Plan::default();
+        plan.annotations(&old, &new);
+        plan
+    }
+
+    pub fn sets_a_key(&self) -> bool {
+        self.entries.values().any(Option::is_some)
+    }
+
+    /// Adds to this edit's `plan` for the labels or the annotations of a node that those which it
+    /// sets expire `at` that time, or never.
+    pub fn expiring(
+        &self,
+        field: Field,
+        object: &Value,
+        plan: Plan,
+        at: Option<Timestamp>,
+    ) -> Result<Plan, Invalid> {
+        let sets = self.entries.iter().filter_map(|(key, value)| {
+            let slot = match field {
+                Field::Annotation => Slot::annotation(key),
+                _ => Slot::label(key),
+            };
+            Some((slot, value.as_deref()?))
+        });
+        with_expiry(object, plan, sets, at)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Plans for changes that a person asks for directly, with no policy.
 
 pub mod edit;
+mod expiry;
 pub mod restart;
 pub mod secret;
 pub mod user_patch;

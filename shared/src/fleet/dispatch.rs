@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::{
     drain::Closed,
     engine::{Authority, Fleet},
-    harm::changes,
+    harm::{changes, quarantines},
     member::{Harm, Member, Pending, Phase},
     message::{Notice, Outcome, Write},
 };
@@ -35,7 +35,7 @@ impl Scope {
             Self::Everything => true,
             Self::Additions => lifts || pending.step.change.old.is_none(),
             Self::Harmless => matches!(pending.harm, Harm::Harmless | Harm::Free),
-            Self::Gates => pending.step.kind == StepKind::LiftGate,
+            Self::Gates => matches!(pending.step.kind, StepKind::LiftGate | StepKind::Reopen),
         }
     }
 }
@@ -258,7 +258,8 @@ impl Fleet {
                 && rollout.limit(self.members.len()) < self.members.len()
                 && self.answers_for(member, pending, HoldReason::TooManyNodes);
             if counts {
-                let lasting = matches!(pending.step.kind, StepKind::CloseGate { .. });
+                let lasting = matches!(pending.step.kind, StepKind::CloseGate { .. })
+                    || quarantines(&self.policy, &pending.step);
                 self.ledger
                     .count(&pending.step.change, lasting, member.id, now);
             }
@@ -314,12 +315,14 @@ impl Fleet {
         let before = backoff.trouble.clone();
         match outcome {
             Outcome::Stored(_) => {
-                let is_repeating_gate = |change: &&Change| {
+                let comes_and_goes = |change: &&Change| {
                     let mut gates = self.policy.gates();
-                    change.field == Field::Taint
-                        && gates.any(|gate| gate.repeat && gate.taint.key == change.key)
+                    let rule = (change.rule.as_deref()).and_then(|it| self.policy.node_rule(it));
+                    rule.is_some_and(|rule| rule.matches.conditions().next().is_some())
+                        || (change.field == Field::Taint
+                            && gates.any(|gate| gate.repeat && gate.taint.key == change.key))
                 };
-                for change in changes.iter().filter(is_repeating_gate) {
+                for change in changes.iter().filter(comes_and_goes) {
                     backoff.forget_opposite(change);
                 }
                 let contested = changes

@@ -16,7 +16,7 @@ use super::{
     member::Member,
 };
 use crate::{
-    model::{gate::Moment, record::Record},
+    model::{facts::Reads, gate::Moment, record::Record},
     nodes::{desired::Desired, step::Step},
     policy::{Audit, Earlier, Guard, HoldReason, Policy, When},
 };
@@ -126,6 +126,18 @@ impl Fleet {
         self.ledger.policy = self.policy.digest();
         self.ledger.windows = before.windows.after(&self.policy, now);
         difference
+    }
+
+    /// What must be kept of each node to judge an edit to this policy, and to carry it out.
+    pub fn reads_for(&self, policy: &Policy) -> Reads {
+        let mut reads = policy.index.reads.clone();
+        for other in self.judged.iter().chain([&self.policy]) {
+            reads.add(&other.index.reads);
+        }
+        if !self.ledger().edits.is_empty() {
+            reads.add(&policy.without_edits(&self.ledger().edits).index.reads);
+        }
+        reads
     }
 
     /// The rules that matched nodes before the edit, and match none after it.

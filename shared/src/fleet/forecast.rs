@@ -218,6 +218,7 @@ fn undeclared(desired: &Desired, autoscaler: Autoscaler) -> Vec<Undeclared> {
         };
         let rule = desired.policy.node_rule(want.rule)?;
         let is_news = !may_have_brought_it
+            && !desired.policy.index.quarantines.contains_key(want.rule)
             && !rule.acknowledged.contains(&LintId::Autoscaler)
             && autoscaler.must_know(&slot.key, slot.kind.effect()?);
         is_news.then(|| Undeclared {

@@ -2,7 +2,7 @@
 
 use super::member::{Due, Harm, Member, Pending};
 use crate::{
-    model::plan::Change,
+    model::{plan::Change, slot::Slot},
     nodes::{
         closing::reopening,
         step::{Step, StepKind},
@@ -59,6 +59,8 @@ pub(super) fn judged(member: &Member, policy: &Policy, workloads: &Workloads, de
     let harm = |step: &Step| match step.kind {
         _ if Depth::to_judge(policy, step) > depth => Harm::Unjudged,
         StepKind::CloseGate { repeats: true } => Harm::Disruptive,
+        // What closes an empty node today may be spreading over the fleet.
+        _ if quarantines(policy, step) => Harm::Disruptive,
         kind if kind.always_disrupts() => Harm::Disruptive,
         kind if is_addition(kind) && hurtful.contains(&step.rule()) => Harm::Disruptive,
         _ => Harm::Harmless,
@@ -96,6 +98,13 @@ fn takes_a_drain(member: &Member, step: &Step, policy: &Policy, workloads: &Work
             .is_some()
     };
     policy.drains(&step.change) && (step.kind == StepKind::Evict || moves_pods())
+}
+
+/// Whether it closes a node for the node's conditions.
+pub(super) fn quarantines(policy: &Policy, step: &Step) -> bool {
+    step.change.new.is_some()
+        && Slot::of(&step.change).is_some_and(|slot| slot.is_hard_taint())
+        && policy.index.quarantines.contains_key(step.rule())
 }
 
 fn is_addition(kind: StepKind) -> bool {

@@ -306,6 +306,9 @@ impl Fleet {
             || gate.is_some_and(|gate| !self.daemon_sets.knows(gate))
             || self
                 .members()
+                .any(|member| member.undecided.contains(&hold.rule))
+            || self
+                .members()
                 .any(|member| hold.nodes.contains(member.id) && member.due.ahead().any(is_unjudged))
     }
 

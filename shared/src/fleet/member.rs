@@ -112,6 +112,8 @@ pub(super) struct Member {
     pub id: NodeId,
     pub phase: Phase,
     pub due: Arc<Due>,
+    /// The held rules that may turn out to have work on it, once a fact is known.
+    pub undecided: Box<[String]>,
     pub joining: Joining,
     /// A rule in audit would change it.
     pub differs: bool,

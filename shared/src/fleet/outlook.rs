@@ -32,6 +32,8 @@ pub(super) struct Outlook {
     pub gates: Vec<ClosedGate>,
     pub audit: Vec<Change>,
     pub skipped: Vec<Skipped>,
+    /// The rules that are held, and of which it cannot be told yet whether they match.
+    pub undecided: Box<[String]>,
     pub unreadable: Option<Unreadable>,
     /// When time alone may change it.
     pub look_again: Option<Timestamp>,
@@ -71,8 +73,16 @@ impl Fleet {
                 gates: desired.closed_gates(facts),
                 audit: desired.audited(facts),
                 skipped: desired.skipped.clone(),
+                undecided: (desired.undecided.iter().map(|rule| &rule.name))
+                    .filter(|rule| self.ledger.is_held(rule, member.id))
+                    .cloned()
+                    .collect(),
                 unreadable: record.as_ref().err().copied(),
-                look_again: aging.into_iter().chain(settling).min(),
+                look_again: aging
+                    .into_iter()
+                    .chain(settling)
+                    .chain(desired.look_again)
+                    .min(),
             }
         })
     }

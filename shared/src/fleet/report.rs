@@ -34,6 +34,8 @@ pub struct Report {
     /// The first [`MAX_LISTED`] of them, those that wait for something first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub drains: Vec<DrainReport>,
+    /// The newest version of a node's record that the server reads. The first release does not say.
+    pub record_version: u64,
     /// Why changes that are not known to be harmless wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stalled: Option<String>,
@@ -158,6 +160,7 @@ impl Fleet {
             draining: drains.len(),
             drains: drains.into_iter().take(MAX_LISTED).collect(),
             holds: self.holds().take(MAX_LISTED).collect(),
+            record_version: crate::model::record::VERSION,
             differing: self.members().filter(|member| member.differs).count(),
             stalled: self.survey_error.clone().or_else(no_turn),
         }

@@ -156,7 +156,10 @@ impl Fleet {
         self.wants_judgement |= outlook.due.awaits_judgement();
         self.timers
             .extend(outlook.look_again.map(|at| (at, name.to_owned())));
-        if !member.due.is_empty() && *member.due != outlook.due {
+        let was_undecided = std::mem::replace(&mut member.undecided, outlook.undecided);
+        if (!member.due.is_empty() && *member.due != outlook.due)
+            || was_undecided != member.undecided
+        {
             self.tidy_at.get_or_insert(now + TIDY_DELAY);
         }
         member.due = self.dues.share(outlook.due);

@@ -5,6 +5,7 @@ use std::{borrow::Cow, fmt};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::model::{
+    condition::{ConditionTest, Verdict},
     node::Node,
     record::Record,
     slot::{Slot, SlotKind},
@@ -39,7 +40,8 @@ impl fmt::Display for DaemonSetName {
 pub enum Until {
     /// The DaemonSet's pod on the node is Ready.
     DaemonSet(DaemonSetName),
-    /// The node's condition of this type has this status.
+    /// The node's condition of this type has this status. The status may have `!` before it, for
+    /// any other, and ` for DURATION` after it.
     Condition { kind: String, status: String },
 }
 
@@ -47,7 +49,10 @@ impl fmt::Display for Until {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::DaemonSet(name) => write!(f, "daemonSet {name}"),
-            Self::Condition { kind, status } => write!(f, "condition {kind}={status}"),
+            Self::Condition { kind, status } => match status.strip_prefix('!') {
+                Some(status) => write!(f, "condition {kind}!={status}"),
+                None => write!(f, "condition {kind}={status}"),
+            },
         }
     }
 }
@@ -114,23 +119,29 @@ impl Stage {
     }
 }
 
-/// What is known of all parts of `until` together.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Fitness {
-    Unfit,
-    Unknown,
-    Fit,
+impl From<&ConditionTest> for Until {
+    fn from(test: &ConditionTest) -> Self {
+        let sign = if test.negated { "!" } else { "" };
+        let lasting = test.duration().map(|duration| format!(" for {duration}"));
+        Self::Condition {
+            kind: test.kind.clone(),
+            status: [sign, test.status, &lasting.unwrap_or_default()].concat(),
+        }
+    }
 }
 
 impl Until {
-    fn holds(&self, node: &Node, facts: GateFacts) -> Option<bool> {
+    pub(crate) fn condition(&self) -> Option<ConditionTest> {
+        self.to_string().strip_prefix("condition ")?.parse().ok()
+    }
+
+    fn verdict(&self, node: &Node, facts: GateFacts) -> Verdict {
         match self {
-            Self::DaemonSet(name) => (facts.pod_ready)(name, &node.name),
-            Self::Condition { kind, status } => Some(
-                node.conditions
-                    .iter()
-                    .any(|found| *found.kind == **kind && *found.status == **status),
-            ),
+            Self::DaemonSet(name) => {
+                (facts.pod_ready)(name, &node.name).map_or(Verdict::Unknown(None), Verdict::of)
+            }
+            Self::Condition { .. } => (self.condition())
+                .map_or(Verdict::Fails, |test| test.verdict(node, Some(facts.now))),
         }
     }
 }
@@ -144,7 +155,7 @@ impl Gate {
     pub fn waits_for(&self, node: &Node, facts: GateFacts) -> Vec<Until> {
         self.until
             .iter()
-            .filter(|until| until.holds(node, facts) != Some(true))
+            .filter(|until| until.verdict(node, facts) != Verdict::Holds)
             .cloned()
             .collect()
     }
@@ -187,10 +198,12 @@ impl Gate {
         let may_close = enforced && (self.repeat || may_catch_up);
         match self.fitness(node, facts) {
             // An old node that never had the taint cannot get it, so it needs no write to say so.
-            Fitness::Fit if !self.repeat && (tainted || may_close) => Stage::Passed,
-            Fitness::Fit => Stage::Open,
-            Fitness::Unknown => Stage::closed_if(tainted),
-            Fitness::Unfit => Stage::closed_if(tainted || may_close),
+            Verdict::Holds if !self.repeat && (tainted || may_close) => Stage::Passed,
+            Verdict::Holds => Stage::Open,
+            // The node is known not to have been fit for long enough, so it has yet to pass.
+            Verdict::Unknown(Some(_)) if !self.repeat => Stage::closed_if(tainted || may_close),
+            Verdict::Unknown(_) => Stage::closed_if(tainted),
+            Verdict::Fails => Stage::closed_if(tainted || may_close),
         }
     }
 
@@ -217,16 +230,10 @@ impl Gate {
         was_closed && node.get(&slot).is_none()
     }
 
-    fn fitness(&self, node: &Node, facts: GateFacts) -> Fitness {
-        let each = self
-            .until
-            .iter()
-            .map(|until| match until.holds(node, facts) {
-                Some(true) => Fitness::Fit,
-                Some(false) => Fitness::Unfit,
-                None => Fitness::Unknown,
-            });
-        each.min().unwrap_or(Fitness::Fit)
+    /// What is known of all parts of `until` together.
+    pub(crate) fn fitness(&self, node: &Node, facts: GateFacts) -> Verdict {
+        let each = self.until.iter().map(|until| until.verdict(node, facts));
+        each.fold(Verdict::Holds, Verdict::and)
     }
 }
 

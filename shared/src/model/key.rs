@@ -10,9 +10,13 @@ const SYSTEM_DOMAINS: &[&str] = &[
     "kubernetes.io",
     "k8s.io",
     "x-k8s.io",
+    "antrea.io",
     "cilium.io",
+    "flannel.alpha.coreos.com",
+    "k8s.ovn.org",
     "karpenter.sh",
     "nvidia.com",
+    "projectcalico.org",
     "virtual-kubelet.io",
     // Distributions.
     "cattle.io",
@@ -101,6 +105,22 @@ pub fn check(key: &str) -> Result<(), Invalid> {
 /// Checks an annotation key, whose prefix may also have capitals.
 pub fn check_annotation(key: &str) -> Result<(), Invalid> {
     check(&key.to_ascii_lowercase()).or_else(|_| check(key))
+}
+
+/// Checks the key of a node's annotation that a rule or an expiry names.
+pub(crate) fn check_node_annotation(key: &str) -> Result<(), Invalid> {
+    if is_our_annotation(key) {
+        return Err(
+            Invalid::new(format!("the annotation {key:?} is nodestamp's own"))
+                .hint("use a key in a domain of your own"),
+        );
+    }
+    check_annotation(key)
+}
+
+/// Whether an annotation of this key would be nodestamp's own, as the record is.
+pub(crate) fn is_our_annotation(key: &str) -> bool {
+    domain(key) == domain(RECORD_ANNOTATION)
 }
 
 /// Checks a label or taint value.

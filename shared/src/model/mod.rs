@@ -1,5 +1,8 @@
 //! Kubernetes objects and their parts, as far as a plan reads them, and the plan itself.
 
+pub(crate) mod bounds;
+pub(crate) mod condition;
+pub mod facts;
 pub mod gate;
 pub mod key;
 pub mod node;

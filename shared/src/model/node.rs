@@ -1,14 +1,18 @@
 //! A node, reduced to what a plan reads.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
 use crate::{
     Map,
     model::{
+        facts::{Amount, Facts, NodeInfo, Reads},
         key::RECORD_ANNOTATION,
         object::{Object, or_default},
         plan::Change,
+        record::{self, Record},
         slot::{Slot, SlotKind},
         taint::Taint,
     },
@@ -30,6 +34,20 @@ struct Status {
     conditions: Box<[Condition]>,
 }
 
+/// The fields of a node's status that a plan may read.
+pub const STATUS_FIELDS: [&str; 3] = ["conditions", "nodeInfo", "capacity"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct FullStatus {
+    #[serde(default, deserialize_with = "or_default")]
+    conditions: Box<[Condition]>,
+    #[serde(default, deserialize_with = "or_default")]
+    node_info: NodeInfo,
+    #[serde(default, deserialize_with = "or_default")]
+    capacity: BTreeMap<String, Amount>,
+}
+
 /// Deserialises from a Node as the API server writes it.
 #[derive(Clone, Debug, Default)]
 pub struct Node {
@@ -46,8 +64,16 @@ pub struct Node {
     pub(crate) annotation_bytes: usize,
     pub(crate) has_spec: bool,
     cordoned: bool,
+    /// It was read with its status, which admission leaves out.
+    pub(crate) has_status: bool,
     pub(crate) conditions: Box<[Condition]>,
+    facts: Option<Box<Facts>>,
 }
+
+/// Deserialises as a [`Node`] does, but skips all that a policy with empty [`Reads`] has no use for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PlainNode(pub Node);
 
 impl Node {
     pub fn taints(&self) -> &[Taint] {
@@ -72,6 +98,31 @@ impl Node {
         ready.since.max(self.created)
     }
 
+    pub(crate) fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|found| *found.kind == *kind)
+    }
+
+    pub(crate) fn facts(&self) -> &Facts {
+        self.facts.as_deref().unwrap_or(Facts::NONE)
+    }
+
+    /// Drops the facts that are not among these, and that its record does not list.
+    pub fn keep_only(&mut self, reads: &Reads) {
+        let Some(facts) = &mut self.facts else {
+            return;
+        };
+        let text = self.record.as_deref();
+        let record = Record::read(text.filter(|it| record::may_list_annotations(it)));
+        let record = record.unwrap_or_default();
+        facts.keep_only(reads, |key| record.lists(&Slot::annotation(key)));
+        self.facts.take_if(|facts| **facts == *Facts::NONE);
+    }
+
+    /// Whether the two have the same annotations, the record aside.
+    pub fn is_annotated_like(&self, other: &Self) -> bool {
+        self.facts().annotations == other.facts().annotations
+    }
+
     pub fn has_record(&self) -> bool {
         self.record.is_some()
     }
@@ -84,16 +135,19 @@ impl Node {
             && self.record == other.record
             && self.annotation_bytes == other.annotation_bytes
             && self.conditions == other.conditions
+            && self.facts() == other.facts()
     }
 
-    /// Whether this change to a label or taint is in effect.
+    /// Whether this change to a label, annotation or taint is in effect.
     pub fn shows(&self, change: &Change) -> bool {
         Slot::of(change).is_some_and(|slot| self.get(&slot) == change.new.as_deref())
     }
 
     pub(crate) fn get(&self, slot: &Slot) -> Option<&str> {
-        let SlotKind::Taint(effect) = slot.kind else {
-            return self.labels.get(&*slot.key).map(String::as_str);
+        let effect = match slot.kind {
+            SlotKind::Label => return self.labels.get(&*slot.key).map(String::as_str),
+            SlotKind::Annotation => return self.facts().annotation(&slot.key),
+            SlotKind::Taint(effect) => effect,
         };
         let id = |index: &usize| (self.taints[*index].key.as_str(), self.taints[*index].effect);
         let found = self
@@ -103,28 +157,38 @@ impl Node {
         Some(&self.taints[self.taint_order[found]].value)
     }
 
-    /// Every taint and label, with its value.
+    /// Every taint and label, and the annotations that were kept, with its value.
     pub(crate) fn entries(&self) -> impl Iterator<Item = (Slot<'_>, &str)> {
         let taints = self
             .taints
             .iter()
             .map(|taint| (Slot::taint(&taint.key, taint.effect), taint.value.as_str()));
-        taints.chain(
-            self.labels
-                .iter()
-                .map(|(key, value)| (Slot::label(key), value.as_str())),
-        )
+        let labels = self.labels.iter();
+        let annotations = self.facts().annotations.iter();
+        taints
+            .chain(labels.map(|(key, value)| (Slot::label(key), value.as_str())))
+            .chain(annotations.map(|(key, value)| (Slot::annotation(key), value.as_str())))
     }
-}
 
-/// Leaves the conditions out: admission never reads them.
-impl<S> From<Object<'_, S>> for Node {
-    fn from(object: Object<'_, S>) -> Self {
+    /// Leaves the status out. Unless `with_facts`, also the annotations and the provider.
+    pub(crate) fn without_status<S>(object: Object<'_, S>, with_facts: bool) -> Self {
         let metadata = object.metadata;
-        let others = metadata
-            .annotations
-            .iter()
-            .filter(|(key, _)| *key != RECORD_ANNOTATION);
+        let others = || {
+            let all = metadata.annotations.iter();
+            all.filter(|(key, _)| *key != RECORD_ANNOTATION)
+        };
+        let facts = with_facts.then(|| {
+            let provider = (object.spec.as_ref()).and_then(|spec| spec.provider_id.as_ref());
+            Box::new(Facts {
+                annotations: others()
+                    .map(|(key, value)| (key.into(), value.into()))
+                    .collect(),
+                provider_id: provider
+                    .filter(|id| !id.0.is_empty())
+                    .map(|id| id.0.to_string()),
+                ..Facts::default()
+            })
+        });
         let has_spec = object.spec.is_some();
         let cordoned = object.spec.as_ref().is_some_and(|spec| spec.unschedulable);
         let mut taints = object.spec.map(|spec| spec.taints).unwrap_or_default();
@@ -133,7 +197,7 @@ impl<S> From<Object<'_, S>> for Node {
         taint_order.sort_by_key(|index| (&taints[*index].key, taints[*index].effect));
         Self {
             name: metadata.name().into_owned(),
-            annotation_bytes: others.map(|(key, value)| key.len() + value.len()).sum(),
+            annotation_bytes: others().map(|(key, value)| key.len() + value.len()).sum(),
             record: metadata
                 .annotations
                 .get(RECORD_ANNOTATION)
@@ -146,22 +210,55 @@ impl<S> From<Object<'_, S>> for Node {
             taint_order,
             has_spec,
             cordoned,
+            has_status: false,
             conditions: Box::default(),
+            facts,
         }
+    }
+}
+
+impl<S> Object<'_, S> {
+    /// Whether a plan reads the node's annotations, whatever the policy.
+    pub(crate) fn may_record_annotations(&self) -> bool {
+        let record = self.metadata.annotations.get(RECORD_ANNOTATION);
+        record.is_some_and(record::may_list_annotations)
+    }
+}
+
+/// Leaves the status out.
+impl<S> From<Object<'_, S>> for Node {
+    fn from(object: Object<'_, S>) -> Self {
+        Self::without_status(object, true)
     }
 }
 
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut object = Object::<FullStatus>::deserialize(deserializer)?;
+        let status = object.status.take();
+        let mut node = Self::from(object);
+        node.has_status = true;
+        if let Some(status) = status {
+            node.conditions = status.conditions;
+            let facts = node.facts.get_or_insert_default();
+            facts.info = status.node_info.reported();
+            let capacity = status.capacity.into_iter();
+            let capacity = capacity.map(|(name, amount)| (name, amount.into()));
+            facts.capacity = Some(Vec::from_iter(capacity)).filter(|all| !all.is_empty());
+        }
+        Ok(node)
+    }
+}
+
+impl<'de> Deserialize<'de> for PlainNode {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut object = Object::<Status>::deserialize(deserializer)?;
-        let conditions = object
-            .status
-            .take()
-            .map(|status| status.conditions)
-            .unwrap_or_default();
-        Ok(Self {
-            conditions,
-            ..object.into()
-        })
+        let conditions = object.status.take().map(|status| status.conditions);
+        let with_facts = object.may_record_annotations();
+        Ok(Self(Node {
+            has_status: true,
+            conditions: conditions.unwrap_or_default(),
+            ..Node::without_status(object, with_facts)
+        }))
     }
 }

@@ -56,7 +56,8 @@ impl TextMap<'_> {
 pub struct Object<'a, S = IgnoredAny> {
     #[serde(borrow, default)]
     pub(crate) metadata: Metadata<'a>,
-    pub(crate) spec: Option<Spec>,
+    #[serde(borrow)]
+    pub(crate) spec: Option<Spec<'a>>,
     #[serde(borrow, default)]
     pub(crate) data: TextMap<'a>,
     #[serde(rename = "type")]
@@ -91,7 +92,9 @@ impl Metadata<'_> {
 }
 
 #[derive(Deserialize)]
-pub(crate) struct Spec {
+pub(crate) struct Spec<'a> {
+    #[serde(borrow, rename = "providerID")]
+    pub provider_id: Option<Text<'a>>,
     #[serde(default, deserialize_with = "or_default")]
     pub taints: Vec<Taint>,
     #[serde(default, deserialize_with = "or_default")]

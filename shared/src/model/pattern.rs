@@ -41,6 +41,19 @@ impl Glob {
         self.text == other || (is_comparable && self.matches(other))
     }
 
+    /// Refuses a pattern that no node's, Secret's or namespace's name can match.
+    pub(crate) fn check_for_names(&self) -> Result<(), Invalid> {
+        let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.*?".contains(c);
+        if self.text.chars().all(fits) {
+            return Ok(());
+        }
+        let hint = match self.text.strip_prefix('!') {
+            Some(name) => format!("to leave it out, write `except: {{names: [{name:?}]}}`"),
+            None => "a name has a-z, 0-9, '-' and '.', and a pattern also '*' and '?'; to leave names out, use `except`".to_owned(),
+        };
+        Err(Invalid::new(format!("the pattern {:?} can match no name", self.text)).hint(hint))
+    }
+
     /// What every name that matches starts with, and what it ends with.
     pub(crate) fn ends(&self) -> (&str, &str) {
         let start = self.text.split(['*', '?']).next();
@@ -137,6 +150,10 @@ impl KeyPattern {
     /// The one key that matches, if there is no wildcard.
     pub fn literal(&self) -> Option<&str> {
         self.glob.literal()
+    }
+
+    pub(crate) fn glob(&self) -> &Glob {
+        &self.glob
     }
 
     pub fn as_str(&self) -> &str {

@@ -1,4 +1,4 @@
-//! Where on a node one label or taint stands.
+//! Where on a node one label, annotation or taint stands.
 
 use std::{borrow::Cow, fmt};
 
@@ -10,6 +10,7 @@ use crate::model::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum SlotKind {
     Label,
+    Annotation,
     /// A taint is identified by its key and its effect.
     Taint(Effect),
 }
@@ -17,13 +18,13 @@ pub(crate) enum SlotKind {
 impl SlotKind {
     pub fn effect(self) -> Option<Effect> {
         match self {
-            Self::Label => None,
+            Self::Label | Self::Annotation => None,
             Self::Taint(effect) => Some(effect),
         }
     }
 }
 
-/// The place of one label or taint on a node.
+/// The place of one label, annotation or taint on a node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Slot<'a> {
     pub kind: SlotKind,
@@ -38,6 +39,13 @@ impl<'a> Slot<'a> {
         }
     }
 
+    pub fn annotation(key: impl Into<Cow<'a, str>>) -> Self {
+        Self {
+            kind: SlotKind::Annotation,
+            key: key.into(),
+        }
+    }
+
     pub fn taint(key: impl Into<Cow<'a, str>>, effect: Effect) -> Self {
         Self {
             kind: SlotKind::Taint(effect),
@@ -45,11 +53,12 @@ impl<'a> Slot<'a> {
         }
     }
 
-    /// The slot that a change is about, if it is about a label or a taint.
+    /// The slot that a change is about, unless it is about the record or a Secret's data.
     pub fn of(change: &'a Change) -> Option<Self> {
         match change.field {
             Field::Label => Some(Self::label(&change.key)),
             Field::Taint => Some(Self::taint(&change.key, change.effect?)),
+            Field::Annotation if !change.is_record() => Some(Self::annotation(&change.key)),
             Field::Annotation | Field::Data => None,
         }
     }
@@ -80,6 +89,7 @@ impl<'a> Slot<'a> {
     pub fn field(&self) -> Field {
         match self.kind {
             SlotKind::Label => Field::Label,
+            SlotKind::Annotation => Field::Annotation,
             SlotKind::Taint(_) => Field::Taint,
         }
     }
@@ -112,7 +122,7 @@ impl fmt::Display for Slot<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.field(), self.key)?;
         match self.kind {
-            SlotKind::Label => Ok(()),
+            SlotKind::Label | SlotKind::Annotation => Ok(()),
             SlotKind::Taint(effect) => write!(f, ":{effect}"),
         }
     }

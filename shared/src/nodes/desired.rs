@@ -1,4 +1,4 @@
-//! Runs the node rules: what the policy wants of each label and taint of one node.
+//! Runs the node rules: what the policy wants of each label, annotation and taint of one node.
 
 use std::{
     borrow::Cow,
@@ -6,13 +6,16 @@ use std::{
     fmt,
 };
 
+use jiff::Timestamp;
+
 use crate::{
     model::{
+        condition::Verdict,
         gate::{Gate, JOIN_GUARD_RULE, JOIN_GUARD_SLOT, Moment, Stage, has_join_guard},
         key,
         node::Node,
         record::{Entry, Record},
-        slot::Slot,
+        slot::{Slot, SlotKind},
     },
     policy::{Audit, Exemption, NodeRule, Policy, Present, When},
 };
@@ -37,7 +40,7 @@ pub(crate) enum Reason<'a> {
     Closing,
     /// It did, and goes with the change that the drain was for.
     DrainOver,
-    /// Its time is up.
+    /// Its time is up, or the condition for which it was added has cleared.
     Lapsed,
 }
 
@@ -82,10 +85,14 @@ pub(crate) struct Desired<'a> {
     /// The slots that keep their stored value for now, whatever is wanted of them.
     pub deferred: BTreeSet<Slot<'a>>,
     pub wants: BTreeMap<Slot<'a>, Want<'a>>,
-    /// What rules in audit name. It is left alone, by patterns and by the clean-up.
+    /// What rules in audit, or undecided ones, name. It is left alone, by patterns and by the clean-up.
     pub spared: BTreeSet<Slot<'a>>,
     pub matched: Vec<&'a NodeRule>,
+    pub undecided: Vec<&'a NodeRule>,
     pub skipped: Vec<Skipped>,
+    pub expired: BTreeSet<Slot<'a>>,
+    /// When time alone may change what is wanted.
+    pub look_again: Option<Timestamp>,
 }
 
 impl<'a> Desired<'a> {
@@ -114,8 +121,12 @@ impl<'a> Desired<'a> {
             wants: BTreeMap::new(),
             spared: BTreeSet::new(),
             matched: Vec::new(),
+            undecided: Vec::new(),
             skipped: Vec::new(),
+            expired: BTreeSet::new(),
+            look_again: None,
         };
+        desired.find_expired();
         desired.run_rules();
         desired
     }
@@ -125,6 +136,7 @@ impl<'a> Desired<'a> {
         self.wants.clear();
         self.spared.clear();
         self.matched.clear();
+        self.undecided.clear();
         self.skipped.clear();
 
         self.spare_audited();
@@ -134,13 +146,20 @@ impl<'a> Desired<'a> {
             if !rule.active.is_open(self.when) {
                 continue;
             }
-            if rule.matches.holds(&self.node.name, |key| self.read(key)) {
-                self.run(rule);
+            match self.verdict(rule) {
+                Verdict::Holds => self.run(rule),
+                Verdict::Fails => {}
+                Verdict::Unknown(until) => {
+                    self.look_again_at(until);
+                    self.leave_undecided(rule);
+                }
             }
             self.freeze();
         }
+        self.skip_oversized();
         self.match_absent_patterns();
         self.freeze();
+        self.remove_expired();
         self.clean_up();
         self.clean_up_after_windows();
         self.reopen();
@@ -154,23 +173,38 @@ impl<'a> Desired<'a> {
         self.moment.old().unwrap_or(self.node)
     }
 
+    /// The time, unless a write is being admitted.
+    pub fn now(&self) -> Option<Timestamp> {
+        match self.moment {
+            Moment::Observed(facts) => Some(facts.now),
+            _ => None,
+        }
+    }
+
+    pub fn look_again_at(&mut self, at: Option<Timestamp>) {
+        self.look_again = self.look_again.into_iter().chain(at).min();
+    }
+
     /// A label as rules see it: the work of earlier rules, or else the node's own.
     ///
     /// Every rule that writes a label comes before every rule that reads it, so this gives the
     /// same answer to each reader, also after the last rule has run.
     pub fn read<'k>(&'k self, key: &'k str) -> Option<&'k str> {
-        let slot = Slot::label(key);
-        if self.deferred.contains(&slot) {
-            return self.stored().get(&slot);
+        self.read_slot(&Slot::label(key))
+    }
+
+    /// The same for a label or an annotation.
+    pub fn read_slot<'k>(&'k self, slot: &Slot<'k>) -> Option<&'k str> {
+        if self.deferred.contains(slot) {
+            return self.stored().get(slot);
         }
-        if let Some(want) = self.wants.get(&slot) {
+        if let Some(want) = self.wants.get(slot) {
             return want.value.as_deref();
         }
-        let value = self.node.labels.get(key)?;
-        let ours = self
-            .recorded(&slot)
-            .is_some_and(|entry| entry.value == *value);
-        (!ours || self.spared.contains(&slot)).then_some(value)
+        let value = self.node.get(slot)?;
+        let goes =
+            self.recorded(slot).is_some_and(|it| it.value == value) || self.expired.contains(slot);
+        (!goes || self.spared.contains(slot)).then_some(value)
     }
 
     pub fn recorded<'s>(&'s self, slot: &Slot<'s>) -> Option<&'s Entry<'s>> {
@@ -184,7 +218,7 @@ impl<'a> Desired<'a> {
             .filter(|(slot, want)| self.node.get(slot) != want.value.as_deref())
     }
 
-    fn enforces(&self, rule: &NodeRule) -> bool {
+    pub fn enforces(&self, rule: &NodeRule) -> bool {
         self.policy.enforces(rule.mode, self.audit)
     }
 
@@ -254,6 +288,9 @@ impl<'a> Desired<'a> {
             .filter(|gate| enforced || !self.wants.contains_key(&gate.slot()))
         {
             let stage = gate.judge(self.node, self.record, self.moment, enforced);
+            if let (Stage::Closed, Moment::Observed(facts)) = (stage, self.moment) {
+                self.look_again_at(gate.fitness(self.node, facts).known_at());
+            }
             let value = (stage == Stage::Closed).then(|| {
                 self.node
                     .get(&gate.slot())
@@ -287,7 +324,7 @@ impl<'a> Desired<'a> {
             }
             role = key.strip_prefix("node-role.kubernetes.io/");
         }
-        if present.value.literal().is_none() {
+        if present.value.literal().is_none() && present.kind != SlotKind::Annotation {
             key::check_value(&value).map_err(|error| error.message)?;
         }
         // The older way to name a role is by value.
@@ -314,7 +351,7 @@ impl<'a> Desired<'a> {
                 continue;
             }
             for (slot, _) in self.node.entries() {
-                let read = slot.is_label() && self.policy.node_reads.contains(&*slot.key);
+                let read = self.policy.is_read(&slot);
                 if !read && !self.spared.contains(&slot) && rule.absent.covers(&slot) {
                     self.wants.entry(slot).or_insert(Want {
                         value: None,
@@ -335,15 +372,21 @@ impl<'a> Desired<'a> {
                 let want = Want {
                     value: None,
                     rule: &entry.rule,
-                    reason: Reason::CleanUp { gate: entry.gate },
+                    reason: match self.has_cleared(slot, entry) {
+                        true => Reason::Lapsed,
+                        false => Reason::CleanUp { gate: entry.gate },
+                    },
                 };
                 self.wants.entry(slot.borrowed()).or_insert(want);
             }
         }
     }
 
-    /// It goes whatever the rules say, in audit too.
+    /// It goes whatever the rules say, in audit too. Only the reconciler can finish an undecided stamp.
     fn lift_join_guard(&mut self) {
+        if !self.node.has_status && !self.undecided.is_empty() {
+            return;
+        }
         if has_join_guard(self.node) || self.wants.contains_key(&JOIN_GUARD_SLOT) {
             let want = Want {
                 value: None,

@@ -11,11 +11,13 @@ use crate::{
         object::MAX_ANNOTATION_BYTES,
         plan::{self, Change, Field, Plan},
         record::{self, Entry, Record},
-        slot::Slot,
+        slot::{Slot, SlotKind},
         taint::Taint,
     },
     nodes::desired::{Desired, Reason},
 };
+
+const ANNOTATIONS: [&str; 2] = ["metadata", "annotations"];
 
 pub(crate) struct Draft<'a> {
     node: &'a Node,
@@ -74,6 +76,8 @@ impl<'a> Draft<'a> {
                 None if !cleans_up || desired.spared.contains(slot) => true,
                 _ => self.get(slot) == Some(&entry.value),
             });
+        next.expiries
+            .retain(|slot, expiry| self.get(slot) == Some(&expiry.value));
         let gates = &desired.policy.index.gate_taints;
         next.passed.retain(|slot| {
             !cleans_up
@@ -111,6 +115,7 @@ impl<'a> Draft<'a> {
                 || next.entries.contains_key(slot)
             {
                 let gate = matches!(want.reason, Reason::Gate { .. });
+                let conditions = desired.policy.index.quarantines.get(want.rule);
                 next.entries.insert(
                     slot.borrowed(),
                     Entry {
@@ -118,6 +123,7 @@ impl<'a> Draft<'a> {
                         rule: want.rule.into(),
                         gate,
                         closing,
+                        conditions: conditions.filter(|_| !gate && !closing).map(Into::into),
                     },
                 );
             }
@@ -127,9 +133,14 @@ impl<'a> Draft<'a> {
 
     /// The plan, which leaves the record's annotation as it is.
     pub fn plan(&self) -> Plan {
-        let (taints, labels): (Vec<_>, Vec<_>) = self
-            .changes()
-            .partition(|change| change.field == Field::Taint);
+        let (mut taints, mut labels, mut annotations) = (Vec::new(), Vec::new(), Vec::new());
+        for change in self.changes() {
+            match change.field {
+                Field::Taint => taints.push(change),
+                Field::Label => labels.push(change),
+                _ => annotations.push(change),
+            }
+        }
         let mut plan = Plan::default();
         if !taints.is_empty() {
             if !self.node.has_spec {
@@ -163,7 +174,22 @@ impl<'a> Draft<'a> {
             !self.node.labels.is_empty(),
             labels,
         );
+        plan.entries(&ANNOTATIONS, self.has_annotations(), annotations);
         plan
+    }
+
+    fn has_annotations(&self) -> bool {
+        self.node.annotation_bytes > 0 || self.node.has_record()
+    }
+
+    /// The size of the annotations other than the record, once the draft is applied.
+    fn annotation_bytes(&self) -> usize {
+        let steps = self.steps.iter();
+        let steps = steps.filter(|(slot, _)| slot.kind == SlotKind::Annotation);
+        steps.fold(self.node.annotation_bytes, |bytes, (slot, (value, _))| {
+            let size = |value: Option<&str>| value.map_or(0, |it| slot.key.len() + it.len());
+            bytes + size(*value) - size(self.node.get(slot))
+        })
     }
 
     /// The plan, with the record's annotation set to this text, or removed.
@@ -172,7 +198,8 @@ impl<'a> Draft<'a> {
     pub fn plan_with(&self, record: Option<&str>) -> Plan {
         let mut plan = self.plan();
         let node = self.node;
-        let size = node.annotation_bytes + record::ANNOTATION.len() + record.map_or(0, str::len);
+        let others = self.annotation_bytes();
+        let size = others + record::ANNOTATION.len() + record.map_or(0, str::len);
         if let Some(change) = Change::between(
             Field::Annotation,
             record::ANNOTATION,
@@ -181,8 +208,8 @@ impl<'a> Draft<'a> {
         ) && (record.is_none() || size <= MAX_ANNOTATION_BYTES)
         {
             plan.entries(
-                &["metadata", "annotations"],
-                node.annotation_bytes > 0 || node.has_record(),
+                &ANNOTATIONS,
+                self.has_annotations() || others > 0,
                 vec![change],
             );
             let shown = plan.changes.pop().map(Change::hidden);

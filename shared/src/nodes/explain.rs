@@ -1,4 +1,4 @@
-//! Why a node has, or lacks, each taint and label.
+//! Why a node has, or lacks, each taint, label and annotation.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -7,13 +7,14 @@ use serde::Serialize;
 
 use crate::{
     model::{
+        condition::Verdict,
         gate::{GateFacts, Moment},
         node::Node,
         record::Record,
-        slot::Slot,
+        slot::{Slot, SlotKind},
     },
     nodes::desired::{Desired, Reason, Skipped, Want},
-    policy::{Audit, Match, Mode, NodeRule, Policy, When},
+    policy::{Audit, Match, Mode, NodeRule, Policy, When, alternatives},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -131,7 +132,14 @@ impl Policy {
         let missing: BTreeMap<_, _> = missing
             .filter_map(|(slot, want)| Some((slot.borrowed(), want.value.as_deref()?)))
             .collect();
-        let entries = node.entries().chain(missing).map(|(slot, value)| {
+        // Annotations are many and long, and most are no rule's business.
+        let is_shown = |slot: &Slot| {
+            slot.kind != SlotKind::Annotation
+                || enforced.wants.contains_key(slot)
+                || read.as_ref().is_ok_and(|record| record.lists(slot))
+        };
+        let shown = node.entries().filter(|(slot, _)| is_shown(slot));
+        let entries = shown.chain(missing).map(|(slot, value)| {
             let acting = real
                 .wants
                 .get(&slot)
@@ -187,6 +195,14 @@ impl Policy {
 
 fn origin(desired: &Desired, slot: &Slot, want: Option<&Want>, facts: GateFacts) -> Origin {
     let Some(want) = want else {
+        if let Some(entry) = desired.recorded(slot)
+            && desired.node.get(slot) == Some(&entry.value)
+        {
+            return Origin::Rule {
+                rule: entry.rule.to_string(),
+                recorded: true,
+            };
+        }
         return if desired.policy.is_system_key(&slot.key) {
             Origin::System
         } else {
@@ -208,7 +224,10 @@ fn origin(desired: &Desired, slot: &Slot, want: Option<&Want>, facts: GateFacts)
                 .map(ToString::to_string)
                 .collect(),
         },
-        (Reason::CleanUp { .. } | Reason::DrainOver, ..) => Origin::Leftover { rule },
+        (Reason::Lapsed, ..) if desired.expired.contains(slot) => Origin::Unwanted { rule },
+        (Reason::CleanUp { .. } | Reason::DrainOver | Reason::Lapsed, ..) => {
+            Origin::Leftover { rule }
+        }
         (_, _, None) => Origin::Unwanted { rule },
         (_, Some(value), Some(other)) if value != other => Origin::OtherValue {
             rule,
@@ -225,26 +244,56 @@ fn mismatch(desired: &Desired, rule: &NodeRule) -> Option<String> {
     if !rule.active.is_open(desired.when) {
         return Some(format!("it is active only {}", rule.active));
     }
-    if !Match::admits(&rule.matches.names, &desired.node.name) {
-        let names: Vec<_> = rule.matches.names.iter().map(ToString::to_string).collect();
-        return Some(format!("the name is not {}", names.join(" or ")));
+    let verdict = desired.verdict(rule);
+    (verdict != Verdict::Holds).then(|| why(desired, &rule.matches, verdict))
+}
+
+/// Names the part to which the match owes this verdict.
+fn why(desired: &Desired, matches: &Match, verdict: Verdict) -> String {
+    let node = desired.node;
+    if !Match::admits(&matches.names, &node.name) {
+        return format!("the name is not {}", alternatives(&matches.names));
     }
-    let part = rule
-        .matches
-        .selector
-        .0
-        .iter()
-        .find(|part| !part.holds(desired.read(part.key())))?;
-    Some(
-        match (
-            desired.read(part.key()),
-            desired.node.labels.get(part.key()),
-        ) {
-            (Some(value), _) => format!("it needs {part}, and the value is {value:?}"),
-            (None, Some(_)) => {
-                format!("it needs {part}, and the policy no longer wants that label")
-            }
-            (None, None) => format!("it needs {part}, and the node has no such label"),
-        },
-    )
+    if let Some(reason) = unmet_key(desired, matches) {
+        return reason;
+    }
+    for fact in &matches.facts {
+        let state = match (fact.verdict(node, desired.now()), fact.reported(node)) {
+            (Verdict::Holds, _) => continue,
+            (Verdict::Unknown(_), _) if verdict == Verdict::Fails => continue,
+            (Verdict::Fails, Some(value)) => format!("the node reports {value:?}"),
+            (Verdict::Fails, None) => "the node reports none".to_owned(),
+            (Verdict::Unknown(Some(at)), Some(_)) => format!("that is so at {at}, if it lasts"),
+            (Verdict::Unknown(_), Some(_)) => "the node does not say since when".to_owned(),
+            (Verdict::Unknown(_), None) => "the node has not reported that yet".to_owned(),
+        };
+        return format!("it needs {fact}, and {state}");
+    }
+    match &matches.except {
+        Some(except) if verdict != Verdict::Fails => {
+            format!(
+                "its `except` is undecided: {}",
+                why(desired, except, verdict)
+            )
+        }
+        _ => "its `except` matches the node".to_owned(),
+    }
+}
+
+fn unmet_key(desired: &Desired, matches: &Match) -> Option<String> {
+    let selected = (matches.selector.0.iter())
+        .filter(|part| !part.holds(desired.read(part.key())))
+        .map(|part| (Slot::label(part.key()), part.to_string()));
+    let labels = matches.labels.iter().map(|it| (Slot::label(&it.key), it));
+    let annotations = (matches.annotations.iter()).map(|it| (Slot::annotation(&it.key), it));
+    let tested = (labels.chain(annotations))
+        .filter(|(slot, test)| !test.holds(desired.read_slot(slot)))
+        .map(|(slot, test)| (slot, test.to_string()));
+    let (slot, part) = selected.chain(tested).next()?;
+    let field = slot.field();
+    Some(match (desired.read_slot(&slot), desired.node.get(&slot)) {
+        (Some(value), _) => format!("it needs {part}, and the value is {value:?}"),
+        (None, Some(_)) => format!("it needs {part}, and the policy no longer wants that {field}"),
+        (None, None) => format!("it needs {part}, and the node has no such {field}"),
+    })
 }

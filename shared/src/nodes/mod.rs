@@ -3,12 +3,15 @@
 pub mod closing;
 pub(crate) mod desired;
 pub(crate) mod draft;
+pub mod expiry;
 pub mod explain;
 mod frozen;
 pub(crate) mod joining;
 pub mod node_plan;
 pub mod release;
+mod room;
 pub(crate) mod step;
+mod undecided;
 mod window_end;
 
 pub use self::desired::Skipped;

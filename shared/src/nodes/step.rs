@@ -15,8 +15,10 @@ pub(crate) enum StepKind {
     LiftJoinGuard,
     /// Dropping the taint that closed the node for a drain.
     EndDrain,
-    /// A removal because its time is up.
+    /// A removal because its time is up, or its condition has cleared.
     Reopen,
+    /// Any other change to an annotation.
+    Annotate,
     CloseGate {
         repeats: bool,
     },
@@ -48,6 +50,7 @@ impl StepKind {
             (Reason::Gate { gate, .. }, ..) => Self::CloseGate {
                 repeats: gate.repeat,
             },
+            (_, SlotKind::Annotation, ..) => Self::Annotate,
             (_, SlotKind::Label, None, _) => Self::AddLabel,
             (_, SlotKind::Label, ..) => Self::ChangeLabel,
             (_, SlotKind::Taint(Effect::NoExecute), _, Some(_)) => Self::Evict,
@@ -117,9 +120,7 @@ impl<'a> Desired<'a> {
             let closing = self.due().filter(|(slot, want)| self.closes(slot, want));
             hard_taints.extend(closing.map(|(slot, _)| slot.clone()));
 
-            let is_read =
-                |slot: &Slot| slot.is_label() && self.policy.node_reads.contains(&*slot.key);
-            let affects_rules = waiting.iter().any(is_read);
+            let affects_rules = waiting.iter().any(|slot| self.policy.is_read(slot));
             self.deferred.extend(waiting);
             if !affects_rules {
                 break;

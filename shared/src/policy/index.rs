@@ -2,10 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::{Mode, NodeRule, rule::SecretRule};
+use super::{Mode, NodeRule, matching::Fact, rule::SecretRule};
 use crate::{
     Map,
-    model::{selector::Test, slot::Slot, taint::Effect},
+    model::{
+        condition::ConditionTest,
+        facts::Reads,
+        selector::Test,
+        slot::{Slot, SlotKind},
+        taint::Effect,
+    },
 };
 
 /// Lists of positions among the node rules.
@@ -20,6 +26,12 @@ pub(crate) struct Index {
     pub by_name: BTreeMap<String, usize>,
     /// The names of the rules of both kinds.
     pub names: BTreeSet<String>,
+    pub reads: Reads,
+    pub matched_annotations: BTreeSet<String>,
+    /// Whether each rule asks about names and labels alone, and so is always decided.
+    pub only_labels: bool,
+    /// The rules that taint a node for its conditions, each with those as the record lists them.
+    pub quarantines: BTreeMap<String, String>,
 }
 
 impl Index {
@@ -63,6 +75,7 @@ impl Index {
                 }
                 None => index.others.push(at),
             }
+            index.enter_facts(rule);
             index.by_name.insert(rule.name.clone(), at);
             index
                 .audited
@@ -81,7 +94,37 @@ impl Index {
             .map(|rule| &rule.name)
             .chain(secrets.iter().map(|rule| &rule.name));
         index.names = names.cloned().collect();
+        index.only_labels = (rules.iter()).all(|rule| rule.matches.beyond_labels().is_none());
         index
+    }
+
+    fn enter_facts(&mut self, rule: &NodeRule) {
+        let matched = || rule.matches.annotation_reads().map(str::to_owned);
+        self.matched_annotations.extend(matched());
+        let reads = &mut self.reads;
+        reads.annotations.extend(matched());
+        let named = rule.literals().map(|(slot, _)| slot);
+        let named = named.filter(|slot| slot.kind == SlotKind::Annotation);
+        reads
+            .annotations
+            .extend(named.map(|slot| slot.key.into_owned()));
+        let patterns = rule.absent.annotations.iter();
+        let patterns = patterns.filter(|pattern| pattern.literal().is_none());
+        (reads.annotation_patterns).extend(patterns.map(|it| (it.to_string(), it.glob().clone())));
+        for fact in rule.matches.all_facts() {
+            match fact {
+                Fact::ProviderId(_) => reads.provider_id = true,
+                Fact::Info(field, _) => reads.info.extend([*field]),
+                Fact::Capacity(name, _) => reads.capacity.extend([name.clone()]),
+                Fact::Condition(_) => {}
+            }
+        }
+
+        let conditions = rule.matches.conditions().map(ConditionTest::comparison);
+        let conditions: Vec<_> = conditions.collect();
+        if !conditions.is_empty() && rule.present.iter().any(|it| it.kind.effect().is_some()) {
+            (self.quarantines).insert(rule.name.clone(), conditions.join(","));
+        }
     }
 
     /// Every rule that could match a node with these labels, in order.

@@ -7,6 +7,8 @@ mod included;
 mod index;
 mod lint;
 mod load;
+mod match_syntax;
+mod matching;
 mod normal;
 mod order;
 mod reach;
@@ -20,10 +22,11 @@ mod window;
 
 use std::{collections::HashSet, sync::Arc};
 
-pub(crate) use self::rule::{Allow, Edits, Match, Present, Protect, SecretRule, Severity};
+pub(crate) use self::rule::{Allow, Edits, Present, Protect, SecretRule, Severity};
 pub(crate) use self::{
     drain::BY_HAND,
     lint::KARPENTER,
+    matching::{Match, alternatives},
     normal::short_hash,
     standing::{Earlier, Standing},
     window::When,
@@ -44,6 +47,7 @@ use crate::{
         gate::{DaemonSetName, Gate, Until},
         key,
         pattern::KeyPattern,
+        slot::{Slot, SlotKind},
     },
 };
 
@@ -173,8 +177,18 @@ impl Policy {
             .collect()
     }
 
-    /// Refuses gates, for a server that has no cluster and so could never lift them.
+    /// Refuses what only the reconciler could carry out, for a server that has no cluster.
     pub fn without_cluster(self) -> Result<Self, Invalid> {
+        for (rule, place) in self.nodes.iter().zip(&self.places) {
+            if let Some(fact) = rule.matches.all_facts().find(|fact| fact.is_in_status()) {
+                let (name, subject) = (&rule.name, fact.subject());
+                return Err(Invalid::new(format!(
+                    "rule {name:?} matches on {subject}, which nothing could see without a cluster"
+                ))
+                .hint("give the server --kubeconfig, or match on something else")
+                .at(*place));
+            }
+        }
         let Some(at) = self.nodes.iter().position(|rule| rule.gate.is_some()) else {
             return Ok(self);
         };
@@ -188,6 +202,15 @@ impl Policy {
             Some(file) => included::in_file(file, error),
             None => error,
         })
+    }
+
+    /// Whether any node rule reads this.
+    pub(crate) fn is_read(&self, slot: &Slot) -> bool {
+        match slot.kind {
+            SlotKind::Label => self.node_reads.contains(&*slot.key),
+            SlotKind::Annotation => self.index.matched_annotations.contains(&*slot.key),
+            SlotKind::Taint(_) => false,
+        }
     }
 
     pub(crate) fn is_system_key(&self, key: &str) -> bool {

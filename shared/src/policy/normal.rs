@@ -5,18 +5,24 @@
 
 use serde_json::{Value, json};
 
-use super::{Mode, NodeRule, Policy};
+use super::{
+    Match, Mode, NodeRule, Policy,
+    matching::{Fact, ValueTest},
+};
 use crate::model::{gate::Until, pattern::TaintPattern, slot::SlotKind};
 
 impl NodeRule {
     /// It is itself a rule, as JSON with sorted keys.
     pub(crate) fn normalised(&self) -> Value {
-        let mut labels = json!({});
+        let (mut labels, mut annotations) = (json!({}), json!({}));
         let mut taints = Vec::new();
         for present in &self.present {
             match present.kind {
                 SlotKind::Label => {
                     labels[present.key.to_string()] = present.value.to_string().into()
+                }
+                SlotKind::Annotation => {
+                    annotations[present.key.to_string()] = present.value.to_string().into()
                 }
                 SlotKind::Taint(effect) => {
                     taints.push(format!("{}={}:{effect}", present.key, present.value))
@@ -26,8 +32,8 @@ impl NodeRule {
         let gate = self.gate.as_ref().map(|gate| {
             let until = gate.until.iter().map(|until| match until {
                 Until::DaemonSet(name) => json!({"daemonSet": name.to_string()}),
-                Until::Condition { kind, status } => {
-                    json!({"condition": format!("{kind}={status}")})
+                Until::Condition { .. } => {
+                    json!({"condition": until.condition().map(|test| test.to_string())})
                 }
             });
             let until: Vec<_> = until.collect();
@@ -40,14 +46,11 @@ impl NodeRule {
                 "allow": {"users": sorted(&protect.allow.users), "groups": sorted(&protect.allow.groups)},
             })
         });
-        let selector = sorted(&self.matches.selector.0).join(",");
         without_defaults(json!({
             "name": self.name,
             "mode": (self.mode == Mode::Audit).then_some("audit"),
-            "match": {
-                "selector": Some(selector).filter(|selector| !selector.is_empty()),
-                "names": sorted(&self.matches.names),
-            },
+            "match": matching(&self.matches),
+            "annotations": {"present": annotations, "absent": sorted(&self.absent.annotations)},
             "labels": {"present": labels, "absent": sorted(&self.absent.labels)},
             "taints": {
                 "present": sorted(taints),
@@ -66,6 +69,37 @@ impl NodeRule {
         let policy = json!({"version": 1, "nodes": [text]});
         Policy::load(&policy.to_string()).ok()?.nodes.pop()
     }
+}
+
+fn matching(matches: &Match) -> Value {
+    let by_key = |tests: &[ValueTest]| -> Value {
+        let tests = tests.iter();
+        tests
+            .map(|test| (&test.key, sorted(&test.patterns)))
+            .collect()
+    };
+    let selector = sorted(&matches.selector.0).join(",");
+    let mut text = json!({
+        "selector": Some(selector).filter(|selector| !selector.is_empty()),
+        "names": sorted(&matches.names),
+        "labels": by_key(&matches.labels),
+        "annotations": by_key(&matches.annotations),
+        "except": matches.except.as_deref().map(matching),
+    });
+    let mut conditions = Vec::new();
+    for fact in &matches.facts {
+        match fact {
+            Fact::ProviderId(patterns) => text["providerID"] = sorted(patterns).into(),
+            Fact::Info(field, tests) => text["nodeInfo"][field.name()] = sorted(tests).into(),
+            Fact::Capacity(name, bounds) => text["capacity"][name] = bounds.to_string().into(),
+            Fact::Condition(test) => conditions.push(without_defaults(
+                json!({"type": test.kind, "status": test.status, "for": test.duration()}),
+            )),
+        }
+    }
+    conditions.sort_by_key(Value::to_string);
+    text["conditions"] = conditions.into();
+    text
 }
 
 fn taint_pattern(pattern: &TaintPattern) -> String {
@@ -139,6 +173,19 @@ mod tests {
              labels: {present: {'x.io/${a}': '', y: 'true'}, absent: ['w*']},
              gate: {taint: 'g:NoSchedule', until: [{daemonSet: a/b}, {condition: Up=False}], repeat: true},
              protect: {labels: [a], taints: [t], allow: {users: [u], groups: ['g*']}}",
+        );
+        assert_eq!(NodeRule::from_normalised(&full.normalised()), Some(full));
+    }
+
+    #[test]
+    fn a_rule_about_facts_comes_back_from_its_text() {
+        let full = rule(
+            "match: {labels: {a: ['p*', q]}, annotations: {b: 'r?'}, providerID: 'aws://*',
+               nodeInfo: {kubeletVersion: ['>=1.31, <v1.33', 'v2*'], osImage: 'B*'}, capacity: {memory: '>=1Gi'},
+               conditions: [{type: Sick, status: False, for: 90s}, {type: Hot}],
+               except: {names: [n], except: {capacity: {cpu: 8}}}},
+             annotations: {present: {c: 'in ${a}'}, absent: ['d*']},
+             gate: {taint: 'g:NoSchedule', until: [{condition: 'Up!=False', for: 1h30m}]}",
         );
         assert_eq!(NodeRule::from_normalised(&full.normalised()), Some(full));
     }

@@ -38,11 +38,16 @@ impl Names {
     }
 }
 
-/// Keeps every rule that writes a label ahead of every rule that reads it.
+/// Keeps every rule that writes a label or an annotation ahead of every rule that reads it.
 #[derive(Default)]
 pub struct Order {
-    first_reader: HashMap<String, String>,
+    labels: FirstReaders,
+    annotations: FirstReaders,
 }
+
+/// By key, the first rule that reads it.
+#[derive(Default)]
+struct FirstReaders(HashMap<String, String>);
 
 impl Order {
     pub fn check<'a>(
@@ -51,33 +56,55 @@ impl Order {
         reads: impl Iterator<Item = &'a str>,
         labels: Option<&Labels>,
     ) -> Result<(), Invalid> {
+        self.labels.check("label", rule, reads, labels)
+    }
+
+    pub fn check_annotations<'a>(
+        &mut self,
+        rule: &str,
+        reads: impl Iterator<Item = &'a str>,
+        annotations: Option<&Labels>,
+    ) -> Result<(), Invalid> {
+        (self.annotations).check("annotation", rule, reads, annotations)
+    }
+
+    /// The labels that have been read so far.
+    pub fn reads(&self) -> HashSet<String> {
+        self.labels.0.keys().cloned().collect()
+    }
+}
+
+impl FirstReaders {
+    fn check<'a>(
+        &mut self,
+        field: &str,
+        rule: &str,
+        reads: impl Iterator<Item = &'a str>,
+        edits: Option<&Labels>,
+    ) -> Result<(), Invalid> {
         for key in reads {
-            self.first_reader
+            self.0
                 .entry(key.to_owned())
                 .or_insert_with(|| rule.to_owned());
         }
-        let Some(labels) = labels else { return Ok(()) };
-        let present = labels
+        let Some(edits) = edits else { return Ok(()) };
+        let present = edits
             .present
             .iter()
             .flat_map(|entries| &entries.0)
             .map(|(key, _)| key);
-        present.chain(labels.absent.iter().flatten()).try_for_each(|key| {
-            key.then(|key| match self.first_reader.get(key) {
+        present.chain(edits.absent.iter().flatten()).try_for_each(|key| {
+            key.then(|key| match self.0.get(key) {
                 None => Ok(()),
                 Some(reader) if reader == rule => {
-                    Err(Invalid::new(format!("rule {rule:?} changes the label {key:?}, which it also reads"))
-                        .hint("match on another label, or by name"))
+                    Err(Invalid::new(format!("rule {rule:?} changes the {field} {key:?}, which it also reads"))
+                        .hint(format!("match on another {field}, or by name")))
                 }
                 Some(reader) => Err(Invalid::new(format!(
-                    "rule {rule:?} changes the label {key:?}, which the earlier rule {reader:?} reads"
+                    "rule {rule:?} changes the {field} {key:?}, which the earlier rule {reader:?} reads"
                 ))
                 .hint(format!("move {rule:?} above {reader:?}"))),
             })
         })
-    }
-
-    pub fn reads(&self) -> HashSet<String> {
-        self.first_reader.keys().cloned().collect()
     }
 }

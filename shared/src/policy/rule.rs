@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{LintId, Rollout};
+use super::{LintId, Match, Rollout};
 use crate::{
     Map,
     model::{
         gate::Gate,
+        key,
         pattern::{Glob, KeyPattern, TaintPattern},
-        selector::Selector,
         slot::{Slot, SlotKind},
         taint::Effect,
         template::Template,
@@ -36,40 +36,7 @@ pub(crate) enum Severity {
     Deny,
 }
 
-/// The objects that a rule is about. An empty list of patterns matches everything.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Match {
-    pub selector: Selector,
-    pub names: Vec<Glob>,
-    pub namespaces: Vec<Glob>,
-    pub types: Vec<Glob>,
-}
-
-impl Match {
-    pub fn admits(patterns: &[Glob], name: &str) -> bool {
-        patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(name))
-    }
-
-    /// Whether the name and the labels match.
-    pub fn holds<'k>(&'k self, name: &str, label: impl Fn(&'k str) -> Option<&'k str>) -> bool {
-        Self::admits(&self.names, name)
-            && self
-                .selector
-                .0
-                .iter()
-                .all(|part| part.holds(label(part.key())))
-    }
-
-    pub fn holds_for(&self, name: &str, labels: &Map) -> bool {
-        Self::admits(&self.names, name) && self.selector.matches(labels)
-    }
-
-    pub fn reads(&self) -> impl Iterator<Item = &str> {
-        self.selector.0.iter().map(|part| part.key())
-    }
-}
-
-/// A label or taint that a rule wants present.
+/// A label, annotation or taint that a rule wants present.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Present {
     pub key: Template,
@@ -77,10 +44,11 @@ pub(crate) struct Present {
     pub kind: SlotKind,
 }
 
-/// Patterns for a node's labels and taints.
+/// Patterns for a node's labels, annotations and taints.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Keys {
     pub labels: Vec<KeyPattern>,
+    pub annotations: Vec<KeyPattern>,
     pub taints: Vec<TaintPattern>,
 }
 
@@ -88,6 +56,10 @@ impl Keys {
     pub fn covers(&self, slot: &Slot) -> bool {
         match slot.kind {
             SlotKind::Label => self.labels.iter().any(|pattern| pattern.matches(&slot.key)),
+            SlotKind::Annotation => {
+                !key::is_our_annotation(&slot.key)
+                    && (self.annotations.iter()).any(|pattern| pattern.matches(&slot.key))
+            }
             SlotKind::Taint(effect) => self
                 .taints
                 .iter()
@@ -103,10 +75,12 @@ impl Keys {
                 .filter(|effect| pattern.effect.is_none_or(|one| one == *effect));
             effects.filter_map(|effect| Some(Slot::taint(pattern.key.literal()?, effect)))
         });
+        let annotations = self.annotations.iter().filter_map(KeyPattern::literal);
         self.labels
             .iter()
             .filter_map(KeyPattern::literal)
             .map(Slot::label)
+            .chain(annotations.map(Slot::annotation))
             .chain(taints)
     }
 
@@ -114,6 +88,7 @@ impl Keys {
         let mut keys = self
             .labels
             .iter()
+            .chain(&self.annotations)
             .chain(self.taints.iter().map(|pattern| &pattern.key));
         keys.any(|key| key.literal().is_none())
     }
@@ -178,7 +153,12 @@ impl NodeRule {
         let protected = self.protect.iter_mut().map(|protect| &mut protect.keys);
         for keys in protected.chain([&mut self.absent]) {
             let taints = keys.taints.iter_mut().map(|pattern| &mut pattern.key);
-            for pattern in keys.labels.iter_mut().chain(taints) {
+            for pattern in keys
+                .labels
+                .iter_mut()
+                .chain(&mut keys.annotations)
+                .chain(taints)
+            {
                 pattern.spare(system_keys);
             }
         }
@@ -187,11 +167,18 @@ impl NodeRule {
 
     /// The labels that it matches on or fills in.
     pub(crate) fn reads(&self) -> impl Iterator<Item = &str> {
-        let filled = self
-            .present
-            .iter()
-            .flat_map(|present| present.key.reads().chain(present.value.reads()));
-        self.matches.reads().chain(filled)
+        self.matches.reads().chain(self.fills_in())
+    }
+
+    pub(crate) fn fills_in(&self) -> impl Iterator<Item = &str> {
+        let present = self.present.iter();
+        present.flat_map(|present| present.key.reads().chain(present.value.reads()))
+    }
+
+    /// The labels and annotations that it reads.
+    pub(crate) fn read_slots(&self) -> impl Iterator<Item = Slot<'_>> {
+        let annotations = self.matches.annotation_reads().map(Slot::annotation);
+        self.reads().map(Slot::label).chain(annotations)
     }
 
     /// The slots that it names outright, each with its value, or `None` for absent.
@@ -210,11 +197,38 @@ impl NodeRule {
 
     /// Whether it could set or remove this, on any node.
     pub(crate) fn names(&self, slot: &Slot) -> bool {
-        self.present
-            .iter()
-            .any(|present| present.kind == slot.kind && present.key.could_give(&slot.key))
-            || self.absent.covers(slot)
-            || self.gate.as_ref().is_some_and(|gate| gate.slot() == *slot)
+        self.may_set(slot) || self.absent.covers(slot)
+    }
+
+    pub(crate) fn may_set(&self, slot: &Slot) -> bool {
+        self.setting(slot).next().is_some() || self.gates(slot)
+    }
+
+    pub(crate) fn may_give(&self, slot: &Slot, value: &str) -> bool {
+        self.setting(slot).any(|it| it.value.could_give(value)) || self.gates(slot)
+    }
+
+    /// Whether it wants this value, or with `None` none, of every node that it matches.
+    pub(crate) fn surely_gives(&self, slot: &Slot, value: Option<&str>) -> bool {
+        let Some(value) = value else {
+            return !self.may_set(slot);
+        };
+        let mut setting = self.setting(slot);
+        self.may_set(slot) && setting.all(|present| present.value.literal() == Some(value))
+    }
+
+    /// Whether it takes the slot from an earlier rule, which a pattern never does.
+    pub(crate) fn would_override(&self, slot: &Slot) -> bool {
+        self.may_set(slot) || self.absent.literals().any(|named| named == *slot)
+    }
+
+    fn setting(&self, slot: &Slot) -> impl Iterator<Item = &Present> {
+        let present = self.present.iter();
+        present.filter(|present| present.kind == slot.kind && present.key.could_give(&slot.key))
+    }
+
+    fn gates(&self, slot: &Slot) -> bool {
+        self.gate.as_ref().is_some_and(|gate| gate.slot() == *slot)
     }
 }
 

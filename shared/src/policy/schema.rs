@@ -4,7 +4,10 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
 
-use super::syntax::{self, At, Entries, Scalar, TextOr};
+use super::{
+    match_syntax::Patterns,
+    syntax::{self, At, Entries, Scalar, TextOr},
+};
 
 pub fn schema() -> serde_json::Value {
     schema_of::<syntax::Policy>()
@@ -45,8 +48,11 @@ inline_schema!(
     Scalar,
     |_| json_schema!({"type": ["string", "number", "boolean"]})
 );
-inline_schema!(Entries, |generator| {
-    json_schema!({"type": "object", "additionalProperties": generator.subschema_for::<Scalar>()})
+inline_schema!(Entries<T>, |generator| {
+    json_schema!({"type": "object", "additionalProperties": generator.subschema_for::<T>()})
+});
+inline_schema!(Patterns, |generator| {
+    json_schema!({"anyOf": [{"type": "string"}, generator.subschema_for::<Vec<Scalar>>()]})
 });
 inline_schema!(
     TextOr<T>,

@@ -9,13 +9,13 @@ use serde::{
     de::{MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-use super::{Evict, Guard, HoldReason, LintId, Mode, Severity};
-use crate::{
-    input::{
-        invalid::{Invalid, Place},
-        yaml,
-    },
-    model::selector::Operator,
+use super::{
+    Evict, Guard, HoldReason, LintId, Mode, Severity,
+    match_syntax::{NodeMatch, SecretMatch, Selector},
+};
+use crate::input::{
+    invalid::{Invalid, Place},
+    yaml,
 };
 
 /// Which taints and labels nodes must have, and what Secrets must look like.
@@ -129,6 +129,7 @@ pub struct NodeRule {
     pub active: Option<At<Active>>,
     pub taints: Option<Taints>,
     pub labels: Option<Labels>,
+    pub annotations: Option<Labels>,
     /// Also record, and so later clean up, what the node already had.
     pub adopt: Option<bool>,
     /// Move the pods that a change by this rule displaces before making it.
@@ -139,32 +140,6 @@ pub struct NodeRule {
     pub protect: Option<At<NodeProtect>>,
     /// Warnings to silence for this rule.
     pub acknowledge: Option<Vec<LintId>>,
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct NodeMatch {
-    /// A label selector, as for `kubectl -l` or as in a manifest.
-    #[serde(default, deserialize_with = "given")]
-    pub selector: Option<At<TextOr<Selector>>>,
-    /// Node names, with `*` and `?` as wildcards.
-    #[serde(default, deserialize_with = "given")]
-    pub names: Option<At<Texts>>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Selector {
-    pub match_labels: Option<Entries>,
-    pub match_expressions: Option<Vec<Expression>>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Expression {
-    pub key: At<String>,
-    pub operator: Operator,
-    pub values: Option<Vec<Scalar>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -221,8 +196,11 @@ pub struct Gate {
 pub struct Until {
     /// `NAMESPACE/NAME`: its pod on the node is Ready.
     pub daemon_set: Option<At<String>>,
-    /// `TYPE=STATUS`: the node has this condition.
+    /// `TYPE=STATUS` or `TYPE!=STATUS`: the node has this condition, or has not.
     pub condition: Option<At<String>>,
+    /// How long the condition must have been so, as in 2m.
+    #[serde(rename = "for")]
+    pub lasting: Option<At<Scalar>>,
 }
 
 /// Keys that only certain people may add, change or remove.
@@ -264,19 +242,6 @@ pub struct SecretRule {
     pub acknowledge: Option<Vec<LintId>>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SecretMatch {
-    #[serde(default, deserialize_with = "given")]
-    pub namespaces: Option<At<Texts>>,
-    #[serde(default, deserialize_with = "given")]
-    pub names: Option<At<Texts>>,
-    #[serde(default, deserialize_with = "given")]
-    pub types: Option<At<Texts>>,
-    #[serde(default, deserialize_with = "given")]
-    pub selector: Option<At<TextOr<Selector>>>,
-}
-
 /// What only certain people may do to the Secret.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -292,7 +257,7 @@ pub type Texts = Vec<At<String>>;
 
 /// Keeps a field that is written but left empty apart from one that is left out. In a `match`, the
 /// second means everything, and the first is a mistake.
-fn given<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+pub fn given<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     deserializer: D,
 ) -> Result<Option<At<T>>, D::Error> {
     let At { value, place } = At::<Option<T>>::deserialize(deserializer)?;
@@ -335,25 +300,31 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for At<T> {
 pub struct Scalar(pub String);
 
 /// A map, in the order in which it is written.
-pub struct Entries(pub Vec<(At<String>, At<Scalar>)>);
+pub struct Entries<T = Scalar>(pub Vec<(At<String>, At<T>)>);
 
-impl<'de> Deserialize<'de> for Entries {
+impl<T> Default for Entries<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct EntriesVisitor;
-        impl<'de> Visitor<'de> for EntriesVisitor {
-            type Value = Entries;
+        struct EntriesVisitor<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for EntriesVisitor<T> {
+            type Value = Entries<T>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
                 f.write_str("a map of keys to values")
             }
 
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Entries, A::Error> {
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
                 std::iter::from_fn(|| map.next_entry().transpose())
                     .collect::<Result<_, _>>()
                     .map(Entries)
             }
         }
-        deserializer.deserialize_map(EntriesVisitor)
+        deserializer.deserialize_map(EntriesVisitor(PhantomData))
     }
 }
 

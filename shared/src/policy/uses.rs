@@ -8,16 +8,21 @@ impl Policy {
     /// a rule that names only other values is left out.
     pub fn uses_of_label(&self, key: &str, value: Option<&str>) -> Vec<(&str, String)> {
         self.uses(|rule| {
-            let selected = rule.matches.selector.0.iter();
-            let selected = selected.filter(|part| part.key() == key);
-            let mut uses: Vec<_> = (selected.filter(|part| value.is_none_or(|v| part.concerns(v))))
-                .map(|part| format!("matches {part}"))
-                .collect();
+            let mut uses = Vec::new();
+            for (layer, verb) in (rule.matches.layers()).zip(["matches", "excepts"].iter().cycle())
+            {
+                let selected = layer.selector.0.iter().filter(|part| part.key() == key);
+                let selected = selected.filter(|part| value.is_none_or(|v| part.concerns(v)));
+                uses.extend(selected.map(|part| format!("{verb} {part}")));
+                let tested = layer.labels.iter().filter(|test| test.key == key);
+                let tested = tested.filter(|test| value.is_none() || test.holds(value));
+                uses.extend(tested.map(|test| format!("{verb} {test}")));
+            }
             let mut templates = rule.present.iter().flat_map(|it| [&it.key, &it.value]);
             if templates.any(|template| template.reads().any(|read| read == key)) {
                 uses.push(format!("fills in ${{{key}}}"));
             }
-            uses.extend(changes(rule, &Slot::label(key), None, value));
+            uses.extend(changes(rule, &Slot::label(key), value));
             uses
         })
     }
@@ -25,7 +30,7 @@ impl Policy {
     /// The same for a taint, under any effect.
     pub fn uses_of_taint(&self, key: &str) -> Vec<(&str, String)> {
         self.uses(|rule| {
-            let under = |effect| changes(rule, &Slot::taint(key, effect), Some(effect), None);
+            let under = |effect| changes(rule, &Slot::taint(key, effect), None);
             let mut uses: Vec<_> = Effect::ALL.into_iter().flat_map(under).collect();
             uses.sort();
             uses.dedup();
@@ -40,14 +45,9 @@ impl Policy {
     }
 }
 
-fn changes(
-    rule: &NodeRule,
-    slot: &Slot,
-    effect: Option<Effect>,
-    value: Option<&str>,
-) -> Vec<String> {
+fn changes(rule: &NodeRule, slot: &Slot, value: Option<&str>) -> Vec<String> {
     let set = rule.present.iter().filter(|present| {
-        present.kind.effect() == effect
+        present.kind == slot.kind
             && present.key.could_give(&slot.key)
             && value.is_none_or(|value| present.value.could_give(value))
     });

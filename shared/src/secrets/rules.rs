@@ -66,9 +66,11 @@ impl Object<'_> {
 
 impl SecretRule {
     fn holds<'k>(&'k self, secret: &Object, label: impl Fn(&'k str) -> Option<&'k str>) -> bool {
-        Match::admits(&self.matches.namespaces, secret.namespace())
-            && Match::admits(&self.matches.types, secret.secret_type())
-            && self.matches.holds(&secret.metadata.name(), label)
+        self.matches.holds_where(|layer| {
+            Match::admits(&layer.namespaces, secret.namespace())
+                && Match::admits(&layer.types, secret.secret_type())
+                && layer.selects(&secret.metadata.name(), &label)
+        })
     }
 
     /// Whether it matches the Secret as it is.

@@ -1,6 +1,7 @@
 //! The fleet engine against a pretend API server, on a clock that the test moves.
 #![cfg(test)]
 
+mod conditions;
 mod drains;
 mod gates;
 mod holds;

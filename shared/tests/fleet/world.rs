@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use nodestamp_shared::{
     Map,
     admission::{Context, Review},
+    edits::edit::{Others, TaintEdit},
     fleet::{
         Action, DaemonSetNews, DaemonSets, Event, EvictionOutcome, Fleet, Outcome, Write,
         control::{self, Control},
@@ -442,9 +443,27 @@ impl World {
 
     /// The node's kubelet reports Ready.
     pub fn report_ready(&mut self, name: &str) {
+        self.set_condition(name, "Ready", "True");
+    }
+
+    /// An admin's `taint --expires`.
+    pub fn taint_for(&mut self, name: &str, taint: &str, seconds: u64) {
+        let mut old = self.nodes[name].clone();
+        (old["apiVersion"], old["kind"]) = ("v1".into(), "Node".into());
+        let edit = TaintEdit::parse(&[taint.to_owned()]).unwrap();
+        let at = self.now + Duration::from_secs(seconds);
+        let plan = edit.expiring(&old, edit.plan(&old, Others::Stay), Some(at));
+        let mut new = old.clone();
+        json_patch::patch(&mut new, &plan.unwrap().patch).unwrap();
+        let node = self.admit(&old, new);
+        self.store(node);
+    }
+
+    /// From now on, this is the node's only condition.
+    pub fn set_condition(&mut self, name: &str, kind: &str, status: &str) {
         let mut node = self.nodes[name].clone();
         node["status"]["conditions"] =
-            json!([{"type": "Ready", "status": "True", "lastTransitionTime": self.now}]);
+            json!([{"type": kind, "status": status, "lastTransitionTime": self.now}]);
         self.store(node);
     }
 

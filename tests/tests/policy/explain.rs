@@ -59,3 +59,20 @@ fn every_entry_has_its_reason_and_every_other_rule_its_mismatch() {
         .exits(1)
         .stderr_has("node/n2: not found");
 }
+
+#[test]
+fn a_saved_node_is_explained_with_no_cluster() {
+    let rules = "{version: 2, nodes: [{name: big, match: {capacity: {memory: '>=256Gi'}}},
+        {name: small, match: {capacity: {cpu: '<=8'}}, annotations: {present: {size: small}}}]}";
+    let files = format!(
+        "-f {} --objects {}",
+        file(rules),
+        file(node("n1", &[], &[]))
+    );
+    offline(&format!("policy explain n1 {files}"))
+        .succeeds()
+        .stdout_has("missing; rule small wants it")
+        .stdout_has("it needs capacity memory>=256Gi, and the node reports \"32Gi\"");
+    let absent = offline(&format!("policy explain n2 {files}"));
+    absent.exits(1).stderr_has("node/n2: not among the objects");
+}

@@ -30,8 +30,10 @@ macro_rules! examples {
 examples! {
     "adopt.yaml" => a_hand_made_taint_is_adopted_and_goes_with_its_rule,
     "dedicated-gpu.yaml" => gpu_nodes_take_only_pods_that_tolerate_them,
+    "instance-families.yaml" => a_node_is_born_with_its_family_and_is_pinned_once_it_reports_its_gpus,
     "maintenance-window.yaml" => a_rack_is_tainted_only_during_its_window,
     "pci-boundary.yaml" => only_the_platform_team_moves_the_pci_boundary,
+    "quarantine.yaml" => a_deadlocked_node_is_closed_until_it_recovers,
     "roles.yaml" => a_node_shows_its_pool_as_a_role_that_its_kubelet_cannot_choose,
     "secrets.yaml" => values_stay_out_of_annotations_and_production_is_guarded,
     "startup-gate.yaml" => a_waiting_pod_is_placed_only_once_the_agent_runs,
@@ -69,6 +71,54 @@ fn schedulable(site: &Installation, labels: &[(&str, &str)], taint: &str) -> Kub
     assert_eq!(kubelet.born_with, [taint]);
     eventually_eq(|| fixtures::all_taints(&site.admin().node("n1")), [taint]);
     kubelet
+}
+
+fn a_node_is_born_with_its_family_and_is_pinned_once_it_reports_its_gpus(policy: &str) {
+    let site = Installation::with_policy(policy);
+    let kubelets = [
+        ("gpu", "p4d.24xlarge", Some("accelerated")),
+        ("web", "m7i.large", Some("general")),
+        ("mac", "mac2.metal", None),
+    ]
+    .map(|(name, kind, family)| {
+        let labels = [("node.kubernetes.io/instance-type", kind)];
+        let kubelet = Kubelet::join(site.cluster(), name, &labels);
+        assert_eq!(
+            site.admin().label(name, "example.com/family").as_deref(),
+            family
+        );
+        kubelet
+    });
+    let pinned = || {
+        site.admin().node("gpu")["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"].take()
+    };
+    settle(&site);
+    assert_eq!(pinned(), Value::Null);
+    let gpus = json!({"status": {"capacity": {"nvidia.com/gpu": "8"}}});
+    kubelets[0]
+        .api
+        .merge_patch(&paths::node_status("gpu"), &gpus)
+        .succeeds();
+    eventually_eq(pinned, "true");
+}
+
+fn a_deadlocked_node_is_closed_until_it_recovers(policy: &str) {
+    const TAINT: &str = "example.com/sick:NoSchedule";
+    let site = Installation::with_policy(policy);
+    let [long, brief, _well] =
+        ["long", "brief", "well"].map(|name| Kubelet::join(site.cluster(), name, &[]));
+    brief.set_condition("KernelDeadlock", "True").succeeds();
+    let mut condition = fixtures::condition("KernelDeadlock", "True");
+    let since = jiff::Timestamp::now() - jiff::SignedDuration::from_mins(6);
+    condition["lastTransitionTime"] = format!("{since:.0}").into();
+    let report = json!({"status": {"conditions": [condition]}});
+    long.api
+        .strategic_patch(&paths::node_status("long"), &report)
+        .succeeds();
+    settle(&site);
+    assert_eq!(tainted(&site, TAINT), ["long"]);
+    long.set_condition("KernelDeadlock", "False").succeeds();
+    eventually_eq(|| tainted(&site, TAINT), NOTHING);
 }
 
 fn a_hand_made_taint_is_adopted_and_goes_with_its_rule(policy: &str) {

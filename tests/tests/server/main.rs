@@ -5,6 +5,7 @@ mod admission;
 mod audit;
 mod backoff;
 mod examples;
+mod facts;
 mod gates;
 mod leadership;
 mod policy_edits;

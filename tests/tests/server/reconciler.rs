@@ -64,7 +64,7 @@ fn deleting_a_rule_removes_what_it_added_and_nothing_else() {
     site.set_policy(&format!("{POLICY}{other}{any_number}"));
     settle(&site);
     assert_eq!(tainted(&site, TAINT).len(), 4);
-    let newer = json!({"version": 2, "labels": {"tier": {"value": "gold", "rule": "base"}}});
+    let newer = json!({"version": 3, "labels": {"tier": {"value": "gold", "rule": "base"}}});
     while_down(&site, || {
         relabel(admin, &paths::node("changed"), json!({"tier": "mine"})).succeeds();
         let patch = json!({"metadata": {"annotations": {RECORD: newer.to_string()}}});

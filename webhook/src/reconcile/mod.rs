@@ -3,6 +3,7 @@
 mod daemon_sets;
 mod events;
 mod evict;
+mod nodes;
 mod report;
 mod survey;
 mod turn;
@@ -13,14 +14,14 @@ use std::{pin::pin, time::Duration};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, runtime::watcher};
+use kube::Api;
 use nodestamp_shared::fleet::{Action, Event, Fleet, Listing, status};
 use tokio::{
     sync::watch,
     time::{MissedTickBehavior, interval, sleep},
 };
 
-use self::{daemon_sets::Watches, events::Events, report::Reporter};
+use self::{daemon_sets::Watches, events::Events, nodes::NodeWatch, report::Reporter};
 use crate::{
     cluster::{self, Clients, Thin, config_map, lease::Term},
     source::{self, LastGood},
@@ -54,10 +55,7 @@ pub async fn run(clients: &Clients, shared: &Shared, identity: &str, install: &s
     let mut fleet = Fleet::new(policy, ledger, &earlier, Timestamp::now());
     drop(earlier);
 
-    let mut nodes = cluster::watch(
-        Api::<WatchedNode>::all(client.clone()),
-        watcher::Config::default(),
-    );
+    let mut nodes = NodeWatch::new(client.clone(), fleet.reads_for(fleet.policy()));
     let mut daemon_sets = Watches::new(client.clone());
     let mut requests = FuturesUnordered::new();
 
@@ -95,6 +93,9 @@ pub async fn run(clients: &Clients, shared: &Shared, identity: &str, install: &s
                 if let Some(policy) = latest.policy {
                     daemon_sets.follow(&policy);
                     last_good.send_if_modified(|kept| kept.advance(&policy, fleet.judged_policy()));
+                    if nodes.follow(fleet.reads_for(&policy)) {
+                        fleet.handle(Event::ListBegan, Timestamp::now());
+                    }
                     fleet.handle(Event::Policy(policy), Timestamp::now());
                 }
                 fleet.handle(Event::Control(latest.control), Timestamp::now());
@@ -113,13 +114,13 @@ pub async fn run(clients: &Clients, shared: &Shared, identity: &str, install: &s
                     Event::Evicted(eviction, outcome) => reporter.evicted(&fleet, eviction, outcome),
                     _ => {}
                 }
-                fleet.handle(answer, Timestamp::now());
+                fleet.handle(nodes.trimmed(answer), Timestamp::now());
             }
             Some(first) = nodes.next() => {
                 // Take in all that has arrived, so that the judgement sees it before the next write.
                 let arrived = std::iter::from_fn(|| nodes.next().now_or_never().flatten()).take(500);
                 for event in std::iter::once(first).chain(arrived) {
-                    fleet.handle(node_event(event), Timestamp::now());
+                    fleet.handle(event, Timestamp::now());
                 }
             }
             () = reporter.events.deliver(busy) => {}
@@ -162,16 +163,4 @@ fn until(at: Timestamp) -> Duration {
     at.duration_since(Timestamp::now())
         .try_into()
         .unwrap_or_default()
-}
-
-fn node_event(event: watcher::Event<WatchedNode>) -> Event {
-    match event {
-        watcher::Event::Init => Event::ListBegan,
-        watcher::Event::InitApply(node) | watcher::Event::Apply(node) => Event::Node(node.value),
-        watcher::Event::InitDone => Event::ListEnded,
-        watcher::Event::Delete(node) => Event::NodeGone {
-            name: node.value.name,
-            uid: node.value.uid,
-        },
-    }
 }

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use nodestamp_shared::nodes::expiry::expiries;
 use nodestamp_shared::nodes::explain::{Explained, Explanation, Origin};
 use nodestamp_shared::{input::invalid::Invalid, nodes::node_plan::Scope};
 use serde::Serialize;
 
 use super::daemon_sets;
+use super::objects::Saved;
 use super::source::{self, Source};
 use crate::cluster::install::Install;
 use crate::cluster::{Cluster, ConnectionArgs, Kind, Target};
@@ -19,16 +21,18 @@ use crate::flags::parse_name;
 use crate::report::OutputArg;
 use jiff::Timestamp;
 use nodestamp_shared::fleet::ledger::{Hold, Ledger};
-use nodestamp_shared::policy::{Exemption, HoldReason};
+use nodestamp_shared::model::node::Node;
+use nodestamp_shared::policy::{Exemption, HoldReason, Policy};
 
 /// Entries longer than this push their own explanation right, not everyone's.
 const MAX_COLUMN: usize = 56;
 
-/// Say why a node has, or lacks, each taint and label, and why other rules do not match it
+/// Say why a node has, or lacks, each taint, label and annotation, and why other rules do not match it
 #[derive(Args)]
 #[command(after_help = "Examples:
   nodestamp policy explain gpu-1
-  nodestamp policy explain gpu-1 -f policy.yaml")]
+  nodestamp policy explain gpu-1 -f policy.yaml
+  nodestamp policy explain gpu-1 -f policy.yaml --objects cluster.json")]
 pub struct ExplainArgs {
     /// The node, as NAME or node/NAME
     #[arg(value_parser = node_name)]
@@ -36,6 +40,9 @@ pub struct ExplainArgs {
     /// The policy, in place of the stored one
     #[arg(short, long = "filename", value_name = "FILE")]
     file: Option<PathBuf>,
+    /// The output of `kubectl get -o json` or `-o yaml`, in place of the cluster; may be repeated
+    #[arg(long, value_name = "FILE", requires = "file")]
+    objects: Vec<PathBuf>,
     #[command(flatten)]
     pub output: OutputArg,
 }
@@ -60,6 +67,9 @@ struct Document {
     /// By entry, the rules whose protection of it only reports.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     audited_by: BTreeMap<String, Vec<String>>,
+    /// By entry, when it is to go.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    expires: BTreeMap<String, Timestamp>,
     gate_problems: Vec<String>,
     /// Those that keep a change from this node.
     holds: Vec<HeldRule>,
@@ -77,6 +87,13 @@ struct HeldRule {
 
 pub async fn run(args: &ExplainArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let given = args.file.as_deref().map(super::read_policy).transpose()?;
+    if let Some(policy) = given.as_ref().filter(|_| !args.objects.is_empty()) {
+        let saved = Saved::read(&args.objects)?;
+        let node = saved.whole("Node").iter().find(|it| it.name == args.node);
+        let node = node.with_context(|| format!("node/{}: not among the objects", args.node))?;
+        let source = Source::Files(&saved);
+        return Ok(show(args, policy, &Ledger::default(), node.node()?, source).await);
+    }
     let cluster = Cluster::connect(connection)?;
     let (policy, ledger) = match given {
         Some(policy) => (policy, Ledger::default()),
@@ -88,7 +105,17 @@ pub async fn run(args: &ExplainArgs, connection: &ConnectionArgs) -> Result<Exit
     let target = Target::new(Kind::of("Node"), "", &args.node);
     let object = cluster.get(&target).await?;
     let node = source::node(&object.with_context(|| format!("{target}: not found"))?)?;
-    let known = daemon_sets::read(Source::Cluster(&cluster), &policy).await;
+    Ok(show(args, &policy, &ledger, node, Source::Cluster(&cluster)).await)
+}
+
+async fn show(
+    args: &ExplainArgs,
+    policy: &Policy,
+    ledger: &Ledger,
+    node: Node,
+    source: Source<'_>,
+) -> Exit {
+    let known = daemon_sets::read(source, policy).await;
     let document = known.with_facts(&node, Timestamp::now(), |facts| {
         let planned = policy.plan_node(&node, facts, Scope::All);
         let holds_back = |hold: &&Hold| {
@@ -102,6 +129,7 @@ pub async fn run(args: &ExplainArgs, connection: &ConnectionArgs) -> Result<Exit
             explanation: policy.clone().with_exemptions(&[]).explain(&node, facts),
             exemptions: Vec::from_iter(policy.exemptions_of(&node, facts.now).into_iter().cloned()),
             audited_by: policy.audited_protections(&node, facts.now),
+            expires: expiries(&node),
             gate_problems: daemon_sets::problems(
                 &known,
                 &node,
@@ -127,7 +155,7 @@ pub async fn run(args: &ExplainArgs, connection: &ConnectionArgs) -> Result<Exit
         }
     });
     args.output.print(&document, || print(&document));
-    Ok(Exit::Done)
+    Exit::Done
 }
 
 fn print(document: &Document) {
@@ -139,7 +167,7 @@ fn print(document: &Document) {
         .max()
         .unwrap_or(0);
     let mut entries: Vec<_> = explanation.entries.iter().collect();
-    entries.sort_by_key(|entry| (entry.entry.starts_with("label"), &entry.entry));
+    entries.sort_by_key(|entry| (!entry.entry.starts_with("taint"), &entry.entry));
     for entry in entries {
         let settled = matches!(
             entry.origin,
@@ -174,6 +202,13 @@ fn print(document: &Document) {
 
 fn reason(entry: &Explained, document: &Document) -> String {
     let mut reason = entry.origin.to_string();
+    if let Some(at) = document.expires.get(&entry.entry) {
+        reason = match entry.origin {
+            Origin::Unwanted { .. } => format!("due to go; its expiry is {at}"),
+            Origin::SomeoneElse | Origin::System => format!("expires at {at}"),
+            _ => format!("{reason}; its expiry of {at} waits while a rule wants it"),
+        };
+    }
     if entry.audit {
         reason += " (audit)";
     }

@@ -122,8 +122,10 @@ pub(super) async fn everything(
     draining: Option<&Draining>,
 ) -> JobsPreview {
     let edits: Vec<_> = jobs.iter().filter_map(Edit::of).collect();
-    // No rule matches on taints, so only new labels get a reply.
-    let relabels = |edit: &Edit| edit.before.labels != edit.after().labels;
+    // No rule matches on taints, so only new labels and annotations get a reply.
+    let relabels = |edit: &Edit| {
+        edit.before.labels != edit.after().labels || !edit.before.is_annotated_like(edit.after())
+    };
     let policy = match guard == Guard::OwnTaints && edits.iter().any(relabels) {
         true => Install::live_policy(cluster).await,
         false => Ok(None),

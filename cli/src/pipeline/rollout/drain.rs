@@ -30,7 +30,7 @@ pub struct DrainLimits {
 #[command(mut_arg("force", |arg| arg.requires("drain")), mut_arg("timeout", |arg| arg.requires("drain")))]
 pub struct DrainArgs {
     /// First move the pods that the change displaces: within their budgets, and one replica at a time
-    #[arg(long, conflicts_with = "list")]
+    #[arg(long, conflicts_with_all = ["list", "expires"])]
     pub drain: bool,
     #[command(flatten)]
     limits: DrainLimits,

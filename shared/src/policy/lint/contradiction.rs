@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{Budget, Lint, LintId};
+use super::{
+    Budget, Lint, LintId,
+    overlap::{overlap, size},
+};
 use crate::{
     input::invalid::Place,
-    model::{
-        pattern::Glob,
-        selector::{Requirement, Test},
-    },
+    model::{pattern::Glob, selector::Test},
     policy::Match,
 };
 
@@ -152,43 +152,4 @@ fn first_clash<'a: 'n, 'n>(
         }
     }
     None
-}
-
-fn size(matches: &Match) -> usize {
-    let globs = matches.names.len() + matches.namespaces.len() + matches.types.len();
-    let requirements = matches.selector.0.iter().map(|part| match part.test() {
-        Test::In(values) | Test::NotIn(values) => values.len(),
-        _ => 1,
-    });
-    (globs + requirements.sum::<usize>()).max(1)
-}
-
-/// Whether one object could match both. In doubt, it could.
-fn overlap(a: &Match, b: &Match) -> bool {
-    let lists = [
-        (&a.names, &b.names),
-        (&a.namespaces, &b.namespaces),
-        (&a.types, &b.types),
-    ];
-    a.selector.0.iter().all(|a| {
-        b.selector
-            .0
-            .iter()
-            .all(|b| a.key() != b.key() || both_can_hold(a, b))
-    }) && lists.into_iter().all(|(a, b)| {
-        a.is_empty() || b.is_empty() || a.iter().any(|a| b.iter().any(|b| Glob::could_meet(a, b)))
-    })
-}
-
-fn both_can_hold(a: &Requirement, b: &Requirement) -> bool {
-    let both = |value: Option<&str>| a.holds(value) && b.holds(value);
-    match (a.test(), b.test()) {
-        (Test::In(values), _) | (_, Test::In(values)) => {
-            values.iter().any(|value| both(Some(value)))
-        }
-        (Test::DoesNotExist, _) | (_, Test::DoesNotExist) => both(None),
-        (Test::GreaterThan(low), Test::LessThan(high))
-        | (Test::LessThan(high), Test::GreaterThan(low)) => low.saturating_add(1) < *high,
-        _ => true,
-    }
 }

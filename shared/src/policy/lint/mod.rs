@@ -3,6 +3,7 @@
 mod budget;
 mod contradiction;
 mod kubelet;
+mod overlap;
 mod platform;
 mod released;
 
@@ -38,6 +39,8 @@ pub enum LintId {
     #[serde(skip_deserializing)]
     #[schemars(skip)]
     NotIncluded,
+    /// A pattern can match no name. In version 2 that is an error.
+    ImpossibleName,
 }
 
 impl fmt::Display for LintId {
@@ -48,6 +51,7 @@ impl fmt::Display for LintId {
             Self::PlatformWritten => "platform-written",
             Self::Autoscaler => "autoscaler",
             Self::NotIncluded => "not-included",
+            Self::ImpossibleName => "impossible-name",
         })
     }
 }
@@ -95,11 +99,14 @@ impl Policy {
         let nodes = || self.nodes.iter().zip(node_places.iter().copied());
         let secrets = self.secrets.iter().zip(secret_places.iter().copied());
 
-        let mut found = contradictions(&Vec::from_iter(nodes().map(node_claims)), budget);
-        found.extend(contradictions(
-            &Vec::from_iter(secrets.map(secret_claims)),
-            budget,
-        ));
+        let mut found = Vec::new();
+        for rules in [
+            Vec::from_iter(nodes().map(node_claims)),
+            Vec::from_iter(secrets.map(secret_claims)),
+        ] {
+            found.extend(contradictions(&rules, budget));
+            found.extend(rules.iter().filter_map(impossible_name));
+        }
         let kept = KeptFromKubelets::of(self);
         for (rule, place) in nodes() {
             for (id, finding) in [
@@ -138,6 +145,21 @@ fn not_included(key: &str) -> Lint {
         message: "nothing includes this key of the ConfigMap, so it has no effect".to_owned(),
         hint: "list it under `include`, or remove it".to_owned(),
     }
+}
+
+fn impossible_name(rule: &Claimant) -> Option<Lint> {
+    let id = LintId::ImpossibleName;
+    let layers = rule.matches.layers();
+    let mut patterns = layers.flat_map(|layer| layer.names.iter().chain(&layer.namespaces));
+    let problem = patterns.find_map(|pattern| pattern.check_for_names().err())?;
+    (!rule.acknowledged.contains(&id)).then(|| Lint {
+        id,
+        rule: rule.name.to_owned(),
+        file: None,
+        place: rule.place,
+        message: format!("in rule {:?}, {}", rule.name, problem.message),
+        hint: problem.hint.unwrap_or_default(),
+    })
 }
 
 fn node_claims((rule, place): (&NodeRule, Place)) -> Claimant<'_> {

@@ -1,5 +1,6 @@
 //! From the policy as it is written to checked rules.
 
+mod matching;
 mod node;
 mod parts;
 mod rollout;
@@ -46,6 +47,7 @@ struct Rules {
     secret_order: Order,
     /// The labels that the main file reads: of nodes, and of Secrets.
     main_reads: [HashSet<String>; 2],
+    version: u64,
 }
 
 /// For a policy that has no place, and so nothing beside it.
@@ -82,6 +84,9 @@ impl Policy {
             Err(error.hint(hint))
         })?;
         check_version(&written.version)?;
+        if written.version.value >= 2 {
+            matching::refuse_impossible_names(&written.nodes, &written.secrets)?;
+        }
 
         let mode = written.mode.unwrap_or_default();
         let rollout = rollout(
@@ -109,6 +114,7 @@ impl Policy {
             node_order,
             secret_order,
             main_reads: Default::default(),
+            version: written.version.value,
         };
         let teams = team::include(&written.include, clean.len(), read, &mut rules)?;
         for team in &teams {

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::parts::{absent_keys, allow, each, globs, matching, named_twice, parse, selector};
+use super::matching::{lasting, node_match};
+use super::parts::{absent_keys, allow, each, named_twice, parse};
 use super::{rollout::rollout, window::window};
 use crate::{
-    input::invalid::{Invalid, suggest},
+    input::invalid::Invalid,
     model::{
+        condition::ConditionTest,
         gate::{DaemonSetName, Gate, Until},
         key,
         pattern::TaintPattern,
@@ -15,7 +17,7 @@ use crate::{
         template::Template,
     },
     policy::{
-        Match, Mode, NodeRule, Protect, Rollout,
+        Mode, NodeRule, Protect, Rollout,
         order::Order,
         rule::{Keys, Present},
         syntax::{self, TextOr},
@@ -33,13 +35,7 @@ pub fn node_rule(
         mode: written.mode.unwrap_or(mode),
         gate: written.gate.as_ref().map(gate).transpose()?,
         rollout: rollout(written.rollout.as_ref(), defaults.clone())?,
-        matches: matching(&written.matches, |part| {
-            Ok(Match {
-                selector: selector(&part.selector)?,
-                names: globs(&part.names)?,
-                ..Match::default()
-            })
-        })?,
+        matches: node_match(&written.matches)?,
         active: window(&written.active)?,
         present: Vec::new(),
         absent: Keys::default(),
@@ -69,8 +65,42 @@ pub fn node_rule(
         }
         rule.absent.labels = absent_keys(labels)?;
     }
+    if let Some(annotations) = &written.annotations {
+        node_annotations(annotations, &mut rule)?;
+    }
+    if let Some((protect, fact)) = written.protect.as_ref().zip(rule.matches.beyond_labels()) {
+        return Err(Invalid::new(format!(
+            "this rule matches on {fact}, so a kubelet could take its node out of the protection"
+        ))
+        .hint("a rule with `protect` may match only names and labels; give the protection a rule of its own")
+        .at(protect.place));
+    }
     order.check(&rule.name, rule.reads(), written.labels.as_ref())?;
+    let read = rule.matches.annotation_reads();
+    order.check_annotations(&rule.name, read, written.annotations.as_ref())?;
     Ok(rule)
+}
+
+fn node_annotations(written: &syntax::Labels, rule: &mut NodeRule) -> Result<(), Invalid> {
+    // The record holds a copy, and a node's annotations 256 KiB in all.
+    const MAX_VALUE_BYTES: usize = 64 * 1024;
+    for (key, value) in written.present.iter().flat_map(|entries| &entries.0) {
+        key.then(|key| key::check_node_annotation(key))?;
+        let value = value.then(|value| match value.0.len() {
+            ..=MAX_VALUE_BYTES => value.0.parse(),
+            _ => Err(Invalid::new("the annotation is too long").hint("a value may have 64 KiB")),
+        })?;
+        rule.present.push(Present {
+            key: parse(key)?,
+            value,
+            kind: SlotKind::Annotation,
+        });
+    }
+    rule.absent.annotations = absent_keys(written)?;
+    let mut absent = written.absent.iter().flatten();
+    absent.try_for_each(|key| {
+        key.then(|key| key::check_node_annotation(&key.replace(['*', '?'], "x")))
+    })
 }
 
 fn node_taints(written: &syntax::Taints, rule: &mut NodeRule) -> Result<(), Invalid> {
@@ -168,6 +198,10 @@ fn gate(written: &syntax::Gate) -> Result<Gate, Invalid> {
 
 fn until(written: &syntax::Until) -> Result<Until, Invalid> {
     match (&written.daemon_set, &written.condition) {
+        (Some(_), None) if written.lasting.is_some() => Err(Invalid::new(
+            "`for` goes with a condition, and not with a daemonSet",
+        )
+        .hint("give the pod's readiness probe a successThreshold")),
         (Some(name), None) => name.then(|text| match text.split_once('/') {
             Some((namespace, name)) if key::is_subdomain(namespace) && key::is_subdomain(name) => {
                 Ok(Until::DaemonSet(DaemonSetName {
@@ -180,22 +214,11 @@ fn until(written: &syntax::Until) -> Result<Until, Invalid> {
                     .hint("write NAMESPACE/NAME"))
             }
         }),
-        (None, Some(condition)) => condition.then(|text| {
-            const STATUSES: [&str; 3] = ["True", "False", "Unknown"];
-            let (kind, status) = text.split_once('=').unwrap_or((text, "True"));
-            if key::check_annotation(kind).is_err() {
-                return Err(Invalid::new(format!("invalid condition type {kind:?}"))
-                    .hint("write TYPE=STATUS, as in Ready=True"));
-            }
-            if !STATUSES.contains(&status) {
-                return Err(Invalid::new(format!("unknown status {status:?}"))
-                    .hint(suggest(status, &STATUSES)));
-            }
-            Ok(Until::Condition {
-                kind: kind.to_owned(),
-                status: status.to_owned(),
-            })
-        }),
+        (None, Some(condition)) => {
+            let mut test: ConditionTest = parse(condition)?;
+            test.lasting = lasting(&written.lasting)?.unwrap_or(test.lasting);
+            Ok(Until::from(&test))
+        }
         _ => Err(
             Invalid::new("an entry of `until` has one daemonSet or one condition")
                 .hint("give each its own entry"),
@@ -207,6 +230,7 @@ fn node_protect(written: &syntax::NodeProtect) -> Result<Protect, Invalid> {
     let keys = Keys {
         labels: each(&written.labels, parse)?,
         taints: each(&written.taints, |taint| taint.then(taint_pattern))?,
+        ..Keys::default()
     };
     if keys == Keys::default() {
         return Err(Invalid::new("this protects nothing").hint("list labels or taints"));

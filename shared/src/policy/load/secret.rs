@@ -1,10 +1,13 @@
 //! A Secret rule.
 
-use super::parts::{absent_keys, allow, globs, matching, selector};
+use super::{
+    matching::secret_match,
+    parts::{absent_keys, allow},
+};
 use crate::{
     input::invalid::Invalid,
     model::{key, object::MAX_ANNOTATION_BYTES},
-    policy::{Edits, Match, Mode, SecretRule, order::Order, syntax},
+    policy::{Edits, Mode, SecretRule, order::Order, syntax},
 };
 
 pub fn secret_rule(
@@ -12,14 +15,7 @@ pub fn secret_rule(
     mode: Mode,
     order: &mut Order,
 ) -> Result<SecretRule, Invalid> {
-    let matches = matching(&written.matches, |part| {
-        Ok(Match {
-            selector: selector(&part.selector)?,
-            names: globs(&part.names)?,
-            namespaces: globs(&part.namespaces)?,
-            types: globs(&part.types)?,
-        })
-    })?;
+    let matches = secret_match(&written.matches)?;
     order.check(
         &written.name.value,
         matches.reads(),

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::node::Node;
+use nodestamp_shared::model::node::STATUS_FIELDS;
 use nodestamp_shared::workloads::{ConsequenceId, Resource, Workloads};
 use serde_json::Value;
 
@@ -28,10 +29,10 @@ pub struct Packed {
 }
 
 impl Packed {
-    /// Of a status, which can be most of a node, only the conditions are kept.
+    /// Of a status, which can be most of a node, only what a rule can read is kept.
     pub fn of(mut object: Value) -> Self {
         if let Some(Value::Object(status)) = object.get_mut("status") {
-            status.retain(|field, _| field == "conditions");
+            status.retain(|field, _| STATUS_FIELDS.contains(&field.as_str()));
         }
         Self {
             name: name_of(&object).to_owned(),

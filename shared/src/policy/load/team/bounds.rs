@@ -15,8 +15,9 @@ use crate::{
     policy::{
         Mode,
         load::{
+            matching::{globs, selector},
             node::taint_parts,
-            parts::{each, globs, parse, selector},
+            parts::{each, parse},
         },
         syntax::{self, At, Power, TextOr},
     },
@@ -58,6 +59,7 @@ impl Bounds {
             mode,
             taints,
             labels,
+            annotations,
             drain,
             gate,
             rollout,
@@ -91,6 +93,7 @@ impl Bounds {
             self.taint(taint)?;
         }
         self.edits(labels.as_ref(), main_reads)?;
+        self.edits(annotations.as_ref(), &HashSet::new())?;
         if let Some(gate) = gate {
             gate.taint.then(|_| self.require(Power::Gate))?;
             self.taint(&gate.taint)?;

@@ -5,7 +5,10 @@ mod neighbours;
 
 use self::bounds::Bounds;
 pub(super) use self::neighbours::check_neighbours;
-use super::{MAX_POLICY_BYTES, Rules, node::node_rule, parts::each, secret::secret_rule};
+use super::{
+    MAX_POLICY_BYTES, Rules, matching::refuse_impossible_names, node::node_rule, parts::each,
+    secret::secret_rule,
+};
 use crate::{
     input::{invalid::Invalid, text, yaml},
     policy::{
@@ -93,6 +96,9 @@ impl Team {
                 let hint = error.hint.clone().unwrap_or_else(|| usual.to_owned());
                 error.hint(hint)
             })?;
+        if rules.version >= 2 {
+            refuse_impossible_names(&written.nodes, &written.secrets)?;
+        }
         let [node_reads, secret_reads] = rules.main_reads.clone();
         for rule in written.nodes.iter().flatten() {
             self.claim(&rule.name, earlier, rules)?;

@@ -20,10 +20,17 @@ pub fn check_neighbours(team: &Team, rules: &Rules) -> Result<(), Invalid> {
     let (own, others): (Vec<_>, Vec<_>) = rules.nodes.iter().partition(|it| is_own(&it.name));
     let mut open = OpenKeys::default();
     others.iter().for_each(|rule| open.add_node_rule(rule));
+    let mut open_annotations = OpenKeys::default();
+    for rule in &others {
+        open_annotations.add_patterns(&rule.name, &rule.absent.annotations);
+    }
     let protecting: Vec<_> = others.iter().filter(|it| it.protect.is_some()).collect();
     for rule in own {
         let reads = rule.reads().filter(|label| !node_reads.contains(*label));
-        open.check(reads).map_err(|it| fault(&rule.name, it))?;
+        open.check("label", reads)
+            .map_err(|it| fault(&rule.name, it))?;
+        (open_annotations.check("annotation", rule.matches.annotation_reads()))
+            .map_err(|it| fault(&rule.name, it))?;
         if !team.bounds.allows(Power::Protect)
             && let Some(other) = protecting.iter().find(|it| rule.may_change_keys_of(it))
         {
@@ -44,12 +51,13 @@ pub fn check_neighbours(team: &Team, rules: &Rules) -> Result<(), Invalid> {
     for rule in own {
         let reads = rule.matches.reads();
         let reads = reads.filter(|label| !secret_reads.contains(*label));
-        open.check(reads).map_err(|it| fault(&rule.name, it))?;
+        open.check("label", reads)
+            .map_err(|it| fault(&rule.name, it))?;
     }
     Ok(())
 }
 
-/// The labels that rules reach by a wildcard or by `${KEY}`. Both skip a label that any rule reads,
+/// The keys that rules reach by a wildcard or by `${KEY}`. Both skip a key that any rule reads,
 /// so merely reading one would keep it on, or take it off, every node.
 #[derive(Default)]
 struct OpenKeys<'a>(BTreeMap<String, (&'a str, Reaches<'a>)>);
@@ -74,13 +82,13 @@ impl<'a> OpenKeys<'a> {
         }
     }
 
-    fn check<'r>(&self, reads: impl Iterator<Item = &'r str>) -> Result<(), Invalid> {
+    fn check<'r>(&self, field: &str, reads: impl Iterator<Item = &'r str>) -> Result<(), Invalid> {
         for label in reads {
             if let Some((key, (rule, _))) = self.0.iter().find(|(_, (_, reaches))| reaches(label)) {
                 return Err(Invalid::new(format!(
-                    "reading the label {label:?} would keep {key:?} in rule {rule:?} from reaching it"
+                    "reading the {field} {label:?} would keep {key:?} in rule {rule:?} from reaching it"
                 ))
-                .hint("match on another label"));
+                .hint(format!("match on another {field}")));
             }
         }
         Ok(())

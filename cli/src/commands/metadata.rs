@@ -1,0 +1,136 @@
+//! What `label` and `annotate` share: editing one map of an object's metadata.
+
+use anyhow::Result;
+use clap::Args;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::{plan::Field, untyped};
+use nodestamp_shared::{edits::edit::MapEdit, secrets::redact};
+use serde_json::{Value, json};
+
+use crate::cluster::ConnectionArgs;
+use crate::commands::edit::{EditArgs, require_type};
+use crate::commands::expiry::ExpiresArg;
+use crate::console::exit::Exit;
+use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
+use crate::pipeline::rollout::DrainArgs;
+use crate::pipeline::select::{SelectArgs, Selection, split_words};
+use crate::report::{Listing, Report};
+use crate::{
+    flags::WriteArgs,
+    pipeline::{Pipeline, Planner, Step},
+};
+
+#[derive(Clone, Copy)]
+pub enum Keys {
+    Labels,
+    Annotations,
+}
+
+#[derive(Args)]
+pub struct MetadataArgs {
+    #[command(flatten)]
+    select: SelectArgs,
+    #[command(flatten)]
+    edit: EditArgs,
+    #[command(flatten)]
+    expiry: ExpiresArg,
+    #[command(flatten)]
+    evictions: EvictionArgs,
+    #[command(flatten)]
+    preview: PreviewArgs,
+    #[command(flatten)]
+    pub write: WriteArgs,
+}
+
+pub async fn run(
+    keys: Keys,
+    words: &[String],
+    args: &MetadataArgs,
+    drain: Option<&DrainArgs>,
+    connection: &ConnectionArgs,
+) -> Result<Exit> {
+    let (objects, changes) = split_words(words, |word| word.contains('=') || word.ends_with('-'));
+    let (command, what, edit) = match keys {
+        Keys::Labels => ("label", "label", MapEdit::parse_labels(changes)?),
+        Keys::Annotations => (
+            "annotate",
+            "annotation",
+            MapEdit::parse_annotations(changes)?,
+        ),
+    };
+    args.edit.require_work(changes, what, "KEY=VALUE")?;
+    args.expiry.require_key(edit.sets_a_key())?;
+    require_type(command, objects, &args.select)?;
+    let planner = MetadataPlanner {
+        keys,
+        edit: edit.keeping(&args.edit.keep),
+        args,
+        drains: drain.is_some_and(|args| args.drain),
+    };
+    let mut selection = Selection::parse(objects, &args.select)?;
+    args.edit.adjust(&mut selection, changes, &args.write);
+    let consent = Consent::new(&args.evictions, &args.preview, Guard::OwnTaints)?;
+    let pipeline = Pipeline::connect(connection, &args.write)?;
+    let jobs = pipeline.plan(&selection, &planner).await?;
+    args.expiry.announce(&pipeline, &jobs).await;
+    let mut report = Report::new(&args.write);
+    match drain {
+        Some(drain) => {
+            pipeline
+                .write_or_drain(consent, drain, jobs, &mut report)
+                .await?
+        }
+        None => pipeline.write_with(&consent, jobs, &mut report).await,
+    }
+    Ok(report.finish())
+}
+
+struct MetadataPlanner<'a> {
+    keys: Keys,
+    edit: MapEdit,
+    args: &'a MetadataArgs,
+    /// A drain writes only the keys, and so leaves expiries as they are.
+    drains: bool,
+}
+
+impl Planner for MetadataPlanner<'_> {
+    fn plan(&self, object: &Value) -> Result<Step, Invalid> {
+        let (edit, others) = (&self.edit, self.args.edit.others());
+        let (field, plan) = match self.keys {
+            Keys::Labels => (Field::Label, edit.plan_labels(object, others)),
+            Keys::Annotations => (Field::Annotation, edit.plan_annotations(object, others)),
+        };
+        let plan = self.args.edit.overwrite.get().check(plan)?;
+        if self.drains {
+            return Ok(plan.into());
+        }
+        edit.expiring(field, object, plan, self.args.expiry.expires)
+            .map(Step::from)
+    }
+
+    fn listing(&self, object: &Value) -> Option<Listing> {
+        self.args.edit.list.then(|| {
+            let (field, entries) = match self.keys {
+                Keys::Labels => ("labels", untyped::labels_of(object)),
+                Keys::Annotations => ("annotations", shown_annotations(object)),
+            };
+            Listing {
+                field,
+                lines: entries
+                    .iter()
+                    .map(|(key, value)| format!("{key}={value}"))
+                    .collect(),
+                value: json!(entries),
+            }
+        })
+    }
+}
+
+/// An annotation of a Secret can hold a copy of its values.
+fn shown_annotations(object: &Value) -> nodestamp_shared::Map {
+    let mut shown = object.clone();
+    if untyped::is_core(object, "Secret") {
+        redact::redact_object(&mut shown);
+    }
+    untyped::annotations_of(&shown)
+}

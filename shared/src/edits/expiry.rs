@@ -1,0 +1,95 @@
+//! Keeps the expiries in a node's record true to an edit of its keys.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{
+    input::invalid::Invalid,
+    model::{
+        key,
+        object::MAX_ANNOTATION_BYTES,
+        plan::{Change, Field, Plan},
+        record::{self, Expiry, Record},
+        slot::{Slot, SlotKind},
+        untyped::{annotations_of, is_core},
+    },
+};
+
+/// Admission would put a dropped record back, and with it the expiry.
+const EMPTY_RECORD: &str = r#"{"version":1}"#;
+
+/// The plan, and with it the keys that the edit `sets` expire `at` that time, or never.
+pub(super) fn with_expiry<'a>(
+    object: &Value,
+    mut plan: Plan,
+    sets: impl Iterator<Item = (Slot<'a>, &'a str)>,
+    at: Option<Timestamp>,
+) -> Result<Plan, Invalid> {
+    if !is_core(object, "Node") {
+        return match at {
+            Some(_) => {
+                Err(Invalid::new("only the keys of a node can expire").hint("leave out --expires"))
+            }
+            None => Ok(plan),
+        };
+    }
+    let annotations = annotations_of(object);
+    let text = annotations.get(record::ANNOTATION).map(String::as_str);
+    let old = match (Record::read(text), at) {
+        (Err(problem), Some(_)) => {
+            return Err(Invalid::new(format!("cannot enter an expiry: {problem}"))
+                .hint("`nodestamp policy explain` tells more"));
+        }
+        (Ok(old), Some(_)) => old,
+        (Ok(old), None) if !plan.changes.iter().any(Change::is_record) => old,
+        _ => return Ok(plan),
+    };
+
+    let mut new = old.clone();
+    let changed: Vec<_> = plan.changes.iter().filter_map(Slot::of).collect();
+    new.expiries.retain(|slot, _| !changed.contains(slot));
+    for (slot, value) in sets {
+        match at {
+            Some(at) => {
+                check(&slot)?;
+                let value = value.into();
+                new.expiries.insert(slot, Expiry { value, at });
+            }
+            None => new.expiries.retain(|other, _| *other != slot),
+        }
+    }
+    if new == old {
+        return Ok(plan);
+    }
+    let written = new.write().unwrap_or_else(|| EMPTY_RECORD.to_owned());
+    if written.len() > MAX_ANNOTATION_BYTES / 2 {
+        return Err(
+            Invalid::new("the node's record has no room for this expiry").hint(
+                "it holds a copy of each value, and a node's annotations hold 256 KiB in all",
+            ),
+        );
+    }
+    let is_filled =
+        !annotations.is_empty() || (plan.changes.iter()).any(|it| it.field == Field::Annotation);
+    let change = Change::between(Field::Annotation, record::ANNOTATION, text, Some(&written));
+    plan.entries(
+        &["metadata", "annotations"],
+        is_filled,
+        Vec::from_iter(change),
+    );
+    let shown = plan.changes.pop().map(Change::hidden);
+    plan.changes.extend(shown);
+    Ok(plan.without_bookkeeping())
+}
+
+fn check(slot: &Slot) -> Result<(), Invalid> {
+    match slot.kind {
+        SlotKind::Annotation => key::check_node_annotation(&slot.key),
+        SlotKind::Taint(_) if key::is_lifecycle_taint(&slot.key) => Err(Invalid::new(format!(
+            "the taint {:?} belongs to another controller, so it cannot expire",
+            slot.key
+        ))
+        .hint("use a key in a domain of your own")),
+        _ => Ok(()),
+    }
+}
