@@ -21,7 +21,10 @@ impl<'a> Desired<'a> {
         for (slot, entry) in &record.entries {
             let is_wanted = self.spared.contains(slot)
                 || self.wants.get(slot).is_some_and(|it| it.value.is_some());
+            // An earlier rule of this name may have added other keys, whose clean-up may be held.
+            let rule = self.policy.node_rule(&entry.rule);
             if self.ended.contains(&&*entry.rule)
+                && rule.is_some_and(|rule| rule.names(slot))
                 && self.node.get(slot) == Some(&entry.value)
                 && !is_wanted
             {

@@ -199,3 +199,14 @@ fn exempting_every_node_of_a_hold_does_not_end_it() {
     assert_eq!(world.holds(), ["big too-many-nodes"]);
     assert_eq!(world.count(TAINT), 0);
 }
+
+#[test]
+fn a_window_does_not_carry_out_the_held_clean_up_of_an_earlier_rule_of_its_name() {
+    let mut world = in_window("");
+    world.pass(25 * HOUR);
+    let namesake = "{name: big, active: {until: 2030-01-02T05:00:00Z}, labels: {absent: [x]}}";
+    edit(&mut world, namesake);
+    world.pass(2 * HOUR);
+    assert_eq!(world.holds(), ["big opened", "big too-many-nodes"]);
+    assert_eq!(world.count(TAINT), 8);
+}

@@ -218,8 +218,8 @@ fn the_policy_value_is_stored_byte_for_byte() {
     ] {
         site.upgrade(&json!({"policy": policy})).succeeds();
         assert_eq!(
-            site.admin().get(POLICY_PATH).succeeds()["data"]["policy.yaml"],
-            policy
+            site.admin().get(POLICY_PATH).succeeds()["data"],
+            json!({"policy.yaml": policy, "ml.yaml": "nodes: []\n"})
         );
     }
 }
@@ -248,7 +248,7 @@ fn an_upgrade_that_forgets_the_policy_keeps_it_and_its_tolerations() {
     let policy = "version: 2\r\nnodes: [{name: g, gate: {taint: 'agent:NoSchedule', until: [{condition: A=True}]}}]\n";
     let site = Installation::start(Setup {
         replicas: 0,
-        values: json!({"policy": policy}),
+        values: json!({"policy": policy, "policyFiles": {"ml.yaml": "nodes: []\n"}}),
         ..Setup::default()
     });
     let admin = site.admin();
