@@ -1,11 +1,12 @@
 //! The paths of the first release. Programs that use them keep compiling; new code uses the folders.
 
 pub use crate::{
+    edits::release,
     edits::user_patch,
     fleet::{forecast, status},
     input::{duration, invalid, yaml},
     model::{key, node, object, pattern, plan, record, selector, taint, template},
-    nodes::{Skipped, explain, node_plan, release},
+    nodes::{Skipped, explain, node_plan},
     secrets::{check as secret_check, env_file, last_applied, rules as secret_rules},
     workloads::{autoscaler, daemon_set, eviction},
 };

@@ -34,7 +34,7 @@ use crate::{
   nodestamp taint gpu-1 maintenance:NoExecute --dry-run
   nodestamp taint gpu-1 maintenance:NoSchedule --expires 4h
   nodestamp taint -l pool=db reserved:NoSchedule --fail-on stranded,closed
-  nodestamp taint -l pool=gpu dedicated=gpu:NoExecute --drain
+  nodestamp taint -l pool=gpu dedicated=gpu:NoExecute --drain --dry-run
   nodestamp taint --all --list"
 )]
 pub struct TaintArgs {

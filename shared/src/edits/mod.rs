@@ -2,6 +2,7 @@
 
 pub mod edit;
 mod expiry;
+pub mod release;
 pub mod restart;
 pub mod secret;
 pub mod user_patch;

@@ -8,7 +8,6 @@ pub mod explain;
 mod frozen;
 pub(crate) mod joining;
 pub mod node_plan;
-pub mod release;
 mod room;
 pub(crate) mod step;
 mod undecided;

@@ -42,7 +42,7 @@ fn a_thousand_heartbeats_cause_no_call() {
 }
 
 #[test]
-fn the_servers_own_writes_and_other_configmaps_cause_no_call_and_a_cordon_is_not_validated() {
+fn the_servers_own_writes_other_configmaps_and_a_cordon_cause_no_call() {
     let site = Installation::with_policy(POLICY);
     let admin = site.admin();
     Kubelet::join(site.cluster(), "n1", &[]);
@@ -70,13 +70,21 @@ fn the_servers_own_writes_and_other_configmaps_cause_no_call_and_a_cordon_is_not
         };
         assert_eq!(calls(&site, create), [0.0, 0.0]);
     }
-    let cordon = json!({"spec": {"unschedulable": true}});
-    assert_eq!(
-        calls(&site, || drop(
-            admin.merge_patch(&paths::node("n1"), &cordon).succeeds()
-        )),
-        [1.0, 0.0]
-    );
+    for (patch, expected) in [
+        (json!({"spec": {"unschedulable": true}}), [0.0, 0.0]),
+        (json!({"spec": {"providerID": "test://n1"}}), [1.0, 0.0]),
+        (
+            json!({"metadata": {"annotations": {"note": "a"}}}),
+            [1.0, 0.0],
+        ),
+        (
+            json!({"spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]}}),
+            [1.0, 1.0],
+        ),
+    ] {
+        let write = || drop(admin.merge_patch(&paths::node("n1"), &patch).succeeds());
+        assert_eq!(calls(&site, write), expected, "{patch}");
+    }
 }
 
 #[test]

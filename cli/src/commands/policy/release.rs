@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
+use nodestamp_shared::edits::release::{self, Recorded};
 use nodestamp_shared::fleet::status::{Gated, MAX_LISTED};
-use nodestamp_shared::nodes::release::{self, Recorded};
 use nodestamp_shared::{input::invalid::Invalid, policy::Policy};
 use serde_json::Value;
 

@@ -54,6 +54,10 @@ rules:
 object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
 {{- end }}
 
+{{- define "nodestamp.taintsChange" -}}
+object.?spec.?taints.orValue([]) != oldObject.?spec.?taints.orValue([])
+{{- end }}
+
 {{- define "nodestamp.recordChanges" -}}
 object.metadata.?annotations[?'nodestamp.io/record'].orValue('') != oldObject.metadata.?annotations[?'nodestamp.io/record'].orValue('')
 {{- end }}

@@ -9,10 +9,14 @@ webhooks:
     {{- include "nodestamp.rules" (list "Cluster" "nodes, nodes/status" "CREATE, UPDATE") | nindent 4 }}
     matchConditions:
       {{- include "nodestamp.notOurs" . | nindent 6 }}
-      - name: not-a-heartbeat
+      - name: a-creation-or-what-rules-read-changes
         expression: >-
-          request.?subResource.orValue('') != 'status'
+          request.operation == 'CREATE'
           || {{ include "nodestamp.labelsChange" . }}
+          || (request.?subResource.orValue('') != 'status' && (
+          {{ include "nodestamp.taintsChange" . }}
+          || object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})
+          || object.?spec.?providerID.orValue('') != oldObject.?spec.?providerID.orValue('')))
   {{- if .Values.secrets.enabled }}
   - name: secrets.nodestamp.io
     {{- include "nodestamp.call" (list . "/mutate" "Ignore") | nindent 4 }}

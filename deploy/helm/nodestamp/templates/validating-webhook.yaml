@@ -26,7 +26,7 @@ webhooks:
         expression: >-
           {{ include "nodestamp.labelsChange" $ }}
           || {{ include "nodestamp.recordChanges" $ }}
-          || object.?spec.?taints.orValue([]) != oldObject.?spec.?taints.orValue([])
+          || {{ include "nodestamp.taintsChange" $ }}
       {{- if $failClosed }}
       - name: {{ if $closed }}not-{{ end }}the-control-plane
         expression: >-
