@@ -199,7 +199,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodestamp
     app.kubernetes.io/version: "0.1.0"
-# For `pause`, `resume` and `policy approve`. A pause lifts protection.
+# For `pause`, `resume`, `exempt` and `policy approve`. A pause lifts protection.
 rules:
   - apiGroups: [""]
     resources: [configmaps]
@@ -375,10 +375,14 @@ webhooks:
       - name: not-nodestamp-itself
         expression: >-
           request.userInfo.?username.orValue('') != 'system:serviceaccount:nodestamp-system:nodestamp'
-      - name: not-a-heartbeat
+      - name: a-creation-or-what-rules-read-changes
         expression: >-
-          request.?subResource.orValue('') != 'status'
+          request.operation == 'CREATE'
           || object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+          || (request.?subResource.orValue('') != 'status' && (
+          object.?spec.?taints.orValue([]) != oldObject.?spec.?taints.orValue([])
+          || object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})
+          || object.?spec.?providerID.orValue('') != oldObject.?spec.?providerID.orValue('')))
   - name: secrets.nodestamp.io
     admissionReviewVersions: [v1]
     sideEffects: None

@@ -70,6 +70,9 @@ fn the_servers_own_writes_other_configmaps_and_a_cordon_cause_no_call() {
         };
         assert_eq!(calls(&site, create), [0.0, 0.0]);
     }
+    admin
+        .create(paths::NODES, &json!({"metadata": {"name": "bare"}}))
+        .succeeds();
     for (patch, expected) in [
         (json!({"spec": {"unschedulable": true}}), [0.0, 0.0]),
         (json!({"spec": {"providerID": "test://n1"}}), [1.0, 0.0]),
@@ -82,7 +85,7 @@ fn the_servers_own_writes_other_configmaps_and_a_cordon_cause_no_call() {
             [1.0, 1.0],
         ),
     ] {
-        let write = || drop(admin.merge_patch(&paths::node("n1"), &patch).succeeds());
+        let write = || drop(admin.merge_patch(&paths::node("bare"), &patch).succeeds());
         assert_eq!(calls(&site, write), expected, "{patch}");
     }
 }
