@@ -5,6 +5,8 @@
 # Everything but `up` runs in user, mount, PID and network namespaces of the cluster's own, as an
 # unprivileged range of users and with no route out, so it can change nothing on the machine.
 set -euo pipefail
+# The runtime inherits it, and under a strict one a container that is not root cannot start.
+umask 022
 
 readonly FIRST_UID=200000 HOSTS=192.0.2 SERVICES=198.51.100.0/24 PODS=198.18
 self=$(realpath "$0")
