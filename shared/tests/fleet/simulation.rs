@@ -13,7 +13,7 @@ use jiff::SignedDuration;
 use nodestamp_shared::{
     fleet::ledger::Hold,
     model::{node::Node, plan::Change, taint::Effect},
-    nodes::node_plan::Scope,
+    nodes::{closing::reopening, node_plan::Scope},
     policy::{Guard, HoldReason},
     workloads::{Placement, Site},
 };
@@ -306,11 +306,13 @@ impl History {
     }
 
     /// A joining node may be getting a rule as it was before a held edit, so its new state is another.
+    /// The taint that closes a node for a drain is no part of its old state: a revert must take it away.
+
     fn check_openness(&mut self, before: &Node, after: &Node) {
         let site = Site::of(after);
         let is_spared = self.version == 2 && has(before, NOT_READY);
         if !is_spared
-            && !Site::of(before).is_open()
+            && !Site::of(before).after(&reopening(before)).is_open()
             && site.is_open()
             && !site.after(&self.due(after)).is_open()
         {
