@@ -33,7 +33,7 @@ impl Depth {
         match self {
             Self::Nodes => &[],
             Self::DaemonSets => &[Resource::DAEMON_SETS],
-            Self::Pods => &[Resource::PODS, Resource::DAEMON_SETS, Resource::VOLUMES],
+            Self::Pods => &Resource::PLACING,
         }
     }
 }

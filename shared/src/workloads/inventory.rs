@@ -39,6 +39,9 @@ impl Resource {
     pub const DEPLOYMENTS: Self = Self::v1("apps", "deployments", "Deployment");
     pub const STATEFUL_SETS: Self = Self::v1("apps", "statefulsets", "StatefulSet");
 
+    /// What decides where the pods that exist can run. A hold rests on these.
+    pub const PLACING: [Self; 3] = [Self::PODS, Self::DAEMON_SETS, Self::VOLUMES];
+
     /// What it takes to judge the pods that exist. The server lists these.
     pub const RUNNING: [Self; 4] = [Self::PODS, Self::DAEMON_SETS, Self::VOLUMES, Self::BUDGETS];
 

@@ -1,4 +1,4 @@
-use nodestamp_tests::{Api, Output, fixtures, paths};
+use nodestamp_tests::{Action, Api, Output, Proxy, fixtures, paths};
 use serde_json::{Value, json};
 
 use crate::stage::*;
@@ -240,4 +240,25 @@ fn under_version_2_a_plan_says_what_the_drain_moves_and_what_blocks_it() {
         .stdout_has("web has 1 pod moved by the drain")
         .stdout_has("/debug on node/a: nothing would re-create it");
     }
+}
+
+#[test]
+fn the_holds_and_the_preview_share_one_list_of_pods() {
+    let site = serverless();
+    populate(site.admin());
+    run(site.admin(), "taint --all node.kubernetes.io/not-ready-").succeeds();
+    let proxy = Proxy::start(site.admin(), |_| Action::Pass);
+    let rules = "{version: 2, nodes: [{name: r, taints: {present: ['a:NoSchedule']}}]}";
+    run(proxy.api(), &format!("policy plan -f {}", file(rules)))
+        .succeeds()
+        .stdout_has("! stranded: pod shop/web")
+        .stdout_has("rule r, stranded: id ");
+    let requests = proxy.requests();
+    assert_eq!(
+        requests
+            .iter()
+            .filter(|it| it.path == "/api/v1/pods")
+            .count(),
+        1
+    );
 }

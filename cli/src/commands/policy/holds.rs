@@ -16,7 +16,7 @@ use crate::console::terminal;
 pub struct Foresight {
     /// `None` if the workloads that it takes to tell cannot be listed.
     pub holds: Option<Vec<HoldReport>>,
-    /// All of [`Resource::RUNNING`], if it had to list them, so that a preview need not.
+    /// All of [`Resource::PLACING`], if it had to list them, so that a preview need not.
     pub running: Option<Workloads>,
 }
 
@@ -60,7 +60,7 @@ pub async fn judge(
                     ));
                 });
                 let workloads = workloads.ok()?;
-                if resources == Resource::RUNNING {
+                if resources == Resource::PLACING {
                     running.get_or_insert_with(|| workloads.clone());
                 }
                 fleet.handle(Event::Surveyed(Ok(workloads)), now);

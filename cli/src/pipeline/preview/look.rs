@@ -40,12 +40,12 @@ pub(super) struct Look<'a> {
 
 impl Preview {
     /// Judges a change against the live cluster. What cannot be read becomes a gap. `running`
-    /// is all of [`Resource::RUNNING`], if the caller has listed that already.
+    /// is all of [`Resource::PLACING`], if the caller has listed that already.
     pub async fn take(cluster: &Cluster, sites: Sites, running: Option<Workloads>) -> Self {
         let mut look = Look::new(cluster, sites);
         if let Some(running) = running {
             look.workloads = running.into();
-            look.given = &Resource::RUNNING;
+            look.given = &Resource::PLACING;
         }
         look.at_everything().await;
         look.finish().await

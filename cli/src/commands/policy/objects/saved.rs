@@ -104,7 +104,7 @@ impl Saved {
                 Invalid::new(format!(
                     "object {number}, the {kind} {name}: a field has the wrong type"
                 ))
-                .hint("put text that looks like a number or a boolean in quotes")
+                .hint("a label or selector value needs quotes, and a count is a whole number without them")
             })?;
         }
         let is_planned = api_version == "v1" && matches!(kind, "Node" | "Secret");
