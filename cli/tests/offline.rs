@@ -44,6 +44,14 @@ fn the_policy_schema_is_up_to_date() {
 }
 
 #[test]
+fn the_schema_of_test_files_is_up_to_date() {
+    assert_up_to_date(
+        "deploy/policy-test.schema.json",
+        &stdout(BINARY, &["policy", "schema", "--tests"]),
+    );
+}
+
+#[test]
 fn help_has_examples() {
     for command in [&["taint"][..], &["label"], &["patch"], &["secret", "apply"]] {
         let help = stdout(BINARY, &[command, &["--help"]].concat());

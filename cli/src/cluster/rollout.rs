@@ -41,6 +41,12 @@ impl Install<'_> {
         Ok(ledger_in(&self.get("ConfigMap", status::CONFIG_MAP).await?))
     }
 
+    /// What the server enforces while the stored policy is invalid or missing.
+    pub async fn last_good(&self) -> Result<Option<Policy>> {
+        let stored = self.config_map_if_allowed(LAST_GOOD_CONFIG_MAP).await?;
+        Ok(Policy::from_kept(&map_of(&stored["data"]), CONFIG_MAP_KEY))
+    }
+
     /// As much of it as the user may read.
     pub async fn history(&self) -> Result<History> {
         let (control, status, stored, last_good) = tokio::try_join!(

@@ -8,7 +8,8 @@ use nodestamp_shared::input::invalid::Invalid;
 
 use crate::cluster::ConnectionArgs;
 use crate::commands::{
-    annotate, exempt, label, misuse, patch, pause::PauseFlags, policy, secret, status, taint, uses,
+    annotate, exempt, label, misuse, nodes, patch, pause::PauseFlags, policy, secret, status,
+    taint, uses,
 };
 use crate::console::exit::Exit;
 use crate::flags::{DryRun, WriteArgs};
@@ -43,6 +44,7 @@ pub enum AnyCommand {
     Released(Box<Command>),
     Exempt(exempt::ExemptArgs),
     Annotate(Box<annotate::AnnotateArgs>),
+    Nodes(nodes::NodesArgs),
     #[command(subcommand)]
     Uses(uses::UsesCommand),
 }
@@ -53,6 +55,7 @@ impl AnyCommand {
             Self::Released(command) => command.report_format(),
             Self::Exempt(args) => Some(args.write.report_format()),
             Self::Annotate(args) => Some(args.flags.write.report_format()),
+            Self::Nodes(args) => Some((args.output.format.into(), DryRun::None)),
             Self::Uses(command) => Some((command.output().format.into(), DryRun::None)),
         }
     }

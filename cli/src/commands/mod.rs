@@ -10,6 +10,7 @@ pub mod line;
 pub mod manual;
 mod metadata;
 mod misuse;
+mod nodes;
 mod patch;
 mod pause;
 mod policy;
@@ -30,6 +31,7 @@ pub async fn dispatch(line: &Line) -> Result<Exit> {
         AnyCommand::Released(command) => dispatch_released(command, line).await,
         AnyCommand::Annotate(args) => annotate::run(args, connection).await,
         AnyCommand::Exempt(args) => exempt::run(args, connection).await,
+        AnyCommand::Nodes(args) => nodes::run(args, connection).await,
         AnyCommand::Uses(command) => command.run(connection).await,
     }
 }

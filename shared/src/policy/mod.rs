@@ -16,6 +16,7 @@ mod rollout;
 mod rule;
 mod schema;
 mod standing;
+pub mod suite;
 mod syntax;
 mod uses;
 mod window;

@@ -69,6 +69,15 @@ fn stage_files(admin: &Api, policy: &str) -> PathBuf {
     let dir = scratch_dir("docs");
     for (name, content) in [
         ("policy.yaml", policy.to_owned()),
+        (
+            "policy-test.yaml",
+            Page::read("docs/ci.md")
+                .blocks()
+                .next()
+                .unwrap()
+                .1
+                .to_owned(),
+        ),
         ("next.yaml", policy.replace("NoSchedule", "NoExecute")),
         ("gpu-1.yaml", admin.node("gpu-1").to_string()),
         ("untainted.yaml", gpu_node("gpu-1").to_string()),

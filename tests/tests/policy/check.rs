@@ -19,7 +19,8 @@ fn version_1_is_told_what_it_would_gain_and_that_is_no_warning() {
 #[test]
 fn every_example_passes_strictly() {
     let examples = programs::repository().join("deploy/examples");
-    let examples: Vec<_> = examples.read_dir().unwrap().map(Result::unwrap).collect();
+    let mut examples: Vec<_> = examples.read_dir().unwrap().map(Result::unwrap).collect();
+    examples.retain(|example| example.file_name() != "tests");
     assert!(!examples.is_empty());
     for example in examples {
         let mut path = example.path();

@@ -44,6 +44,7 @@ examples! {
 fn every_example_has_a_test() {
     let entries = std::fs::read_dir(directory()).unwrap();
     let mut files: Vec<_> = entries.map(|entry| entry.unwrap().file_name()).collect();
+    files.retain(|name| name != "tests");
     files.sort();
     let tested = TESTED.iter().filter_map(|path| path.split('/').next());
     assert_eq!(files, tested.collect::<Vec<_>>());

@@ -26,7 +26,7 @@ pub async fn foresee(
     history: History,
     source: Source<'_>,
 ) -> Result<Foresight, Invalid> {
-    let now = Timestamp::now();
+    let now = survey.now;
     let mut fleet = Fleet::new(policy.clone(), history.ledger, &history.policies, now);
     fleet.handle(Event::Control(history.control), now);
     fleet.handle(Event::DaemonSets(survey.daemon_sets.clone()), now);

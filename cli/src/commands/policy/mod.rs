@@ -1,18 +1,24 @@
 //! `nodestamp policy`.
 
+mod admission;
 mod approve;
 mod check;
 mod daemon_sets;
 mod explain;
+pub(super) mod fleet_args;
 mod holds;
+mod init;
+mod markdown;
 mod objects;
 mod outline;
 mod plan;
 mod release;
+mod show;
 mod simulate;
 mod source;
 mod survey;
 mod sync;
+mod test;
 mod windows;
 
 use std::fmt::Display;
@@ -33,10 +39,13 @@ use crate::{flags::Format, report::print_json};
 /// Room for a policy at its limit, saved as UTF-16 among a chart's other manifests.
 const MAX_FILE_BYTES: usize = 16 * MAX_POLICY_BYTES;
 
-/// Check a policy, see what it would do, carry it out, or leave
+/// Write a first policy, check and test one, see what it would do, carry it out, or leave
 #[derive(Subcommand)]
 pub enum PolicyCommand {
+    Init(init::InitArgs),
+    Show(show::ShowArgs),
     Check(check::CheckArgs),
+    Test(test::TestArgs),
     /// Print the policy's JSON Schema, for editors
     #[command(after_help = "Examples:
   nodestamp policy schema > policy.schema.json
@@ -45,6 +54,9 @@ pub enum PolicyCommand {
         /// Print the schema of a file that a policy includes
         #[arg(long)]
         team_file: bool,
+        /// Print the schema of a file for `policy test`
+        #[arg(long, conflicts_with = "team_file")]
+        tests: bool,
     },
     Simulate(simulate::SimulateArgs),
     Plan(plan::PlanArgs),
@@ -58,9 +70,13 @@ impl PolicyCommand {
     pub async fn run(&self, connection: &ConnectionArgs) -> Result<Exit> {
         match self {
             Self::Check(args) => check::run(args),
-            Self::Schema { team_file } => {
+            Self::Init(args) => init::run(args, connection).await,
+            Self::Show(args) => show::run(args, connection).await,
+            Self::Test(args) => test::run(args).await,
+            Self::Schema { team_file, tests } => {
                 print_json(&match team_file {
                     true => policy::team_file_schema(),
+                    false if *tests => policy::suite::schema(),
                     false => policy::schema(),
                 });
                 Ok(Exit::Done)
@@ -76,13 +92,15 @@ impl PolicyCommand {
 
     pub fn report_format(&self) -> Option<(Format, DryRun)> {
         let format = match self {
-            Self::Schema { .. } => return None,
+            Self::Init(_) | Self::Schema { .. } => return None,
+            Self::Show(args) => args.output.format.into(),
+            Self::Test(args) => args.failure_format(),
             Self::Sync(args) => return Some(args.write.report_format()),
             Self::Approve(args) => return Some(args.write.report_format()),
             Self::Release(args) => return Some(args.write.report_format()),
             Self::Check(args) => args.output.format.into(),
             Self::Simulate(args) => args.output,
-            Self::Plan(args) => args.output.format.into(),
+            Self::Plan(args) => args.failure_format(),
             Self::Explain(args) => args.output.format.into(),
         };
         Some((format, DryRun::None))
@@ -90,7 +108,7 @@ impl PolicyCommand {
 }
 
 /// A policy, bare or inside its ConfigMap manifest, with the files that it includes.
-fn read_policy(path: &Path) -> Result<Policy> {
+pub(super) fn read_policy(path: &Path) -> Result<Policy> {
     let mut beside = |name: &str| match input::is_stdin(path) {
         true => policy::no_files(name),
         false => read_beside(path, name),

@@ -4,17 +4,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use clap::Args;
+use clap::{Args, ValueEnum};
+use jiff::Timestamp;
 use nodestamp_shared::fleet::forecast::Forecast;
 use nodestamp_shared::fleet::{report::HoldReport, status::DEFAULT_NAMESPACE};
 use nodestamp_shared::{
     input::invalid::Invalid,
-    policy::{Exemption, Policy},
+    policy::{Exemption, Lint, Policy},
     workloads::Workloads,
 };
 use serde::Serialize;
 
 use super::holds::{self, Foresight};
+use super::markdown::Comment;
 use super::objects::{SAVE, Saved};
 use super::outline::{Detail, Outline};
 use super::read_policy;
@@ -26,8 +28,9 @@ use crate::cluster::rollout::History;
 use crate::cluster::{Cluster, ConnectionArgs};
 use crate::console::exit::Exit;
 use crate::console::terminal;
+use crate::flags::Format;
 use crate::pipeline::preview::{FailOn, Preview, PreviewArgs};
-use crate::report::{Findings, OutputArg};
+use crate::report::{Findings, print_json, print_yaml};
 
 /// Show what a policy would do to the existing nodes and Secrets; changes nothing
 ///
@@ -58,8 +61,28 @@ pub struct PlanArgs {
     exit_code: bool,
     #[command(flatten)]
     preview: PreviewArgs,
-    #[command(flatten)]
-    pub output: OutputArg,
+    /// How to print the result; markdown suits a pull request's comment
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    output: PlanFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PlanFormat {
+    Text,
+    Json,
+    Yaml,
+    Markdown,
+}
+
+impl PlanArgs {
+    /// In which format to report that no plan could be made.
+    pub fn failure_format(&self) -> Format {
+        match self.output {
+            PlanFormat::Json => Format::Json,
+            PlanFormat::Yaml => Format::Yaml,
+            PlanFormat::Text | PlanFormat::Markdown => Format::Text,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -78,6 +101,9 @@ struct Document<'a> {
     forecast: &'a Forecast,
     #[serde(flatten)]
     findings: &'a Findings,
+    /// Those of `policy check`.
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    warnings: &'a [Lint],
     /// Why `--fail-on` failed it.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<&'a str>,
@@ -127,12 +153,15 @@ pub async fn run(args: &PlanArgs, connection: &ConnectionArgs) -> Result<Exit> {
 impl Planning<'_> {
     async fn show(&self, history: History, excluded: &[String]) -> Result<Exit> {
         let (args, policy) = (self.args, &self.policy);
-        let survey = Survey::take(policy, self.source, excluded).await?;
+        let survey = Survey::take(policy, self.source, excluded, Timestamp::now()).await?;
         let Foresight { holds, mut running } =
             holds::foresee(policy, &survey, history, self.source).await?;
         let windows = windows::foresee(policy, &survey, self.source, &mut running).await?;
         let (mut preview, evictions_known) = self.preview(&survey, running).await?;
-        preview.warn_of_gaps();
+        let lints = policy.lints();
+        let gaps = preview.gaps.iter().map(|gap| gap.message.clone());
+        let warnings: Vec<_> = gaps.chain(lints.iter().map(Lint::to_string)).collect();
+        warnings.iter().for_each(terminal::warn);
 
         let mut forecast = survey.forecast;
         for entry in &mut forecast.nodes {
@@ -144,7 +173,11 @@ impl Planning<'_> {
         let is_known = holds.is_some() && windows.iter().all(|it| it.holds.is_some());
         let unknown = if !is_known { &["held"][..] } else { &[] };
         let failure = (self.fail_on)
-            .check(&preview, &self.other_findings(&forecast, &windows), unknown)
+            .check(
+                &preview,
+                &self.other_findings(&forecast, &windows, &lints),
+                unknown,
+            )
             .err();
         let findings = match args.preview.looks() {
             true => preview.into_findings(),
@@ -160,27 +193,52 @@ impl Planning<'_> {
             exemptions: policy.exemptions(),
             forecast: &forecast,
             findings: &findings,
+            warnings: &lints,
             error: failure.as_ref().map(|failure| failure.message.as_str()),
         };
-        args.output.print(&document, || {
-            let detail = if args.full {
-                Detail::Full
-            } else {
-                Detail::Brief
-            };
-            let outline = Outline::of(&forecast, policy, detail).with_consequences(&findings);
-            let verdict = outline.with_verdict(evictions_known, document.holds);
-            (verdict.into_iter())
-                .chain(document.exemptions.iter().map(ToString::to_string))
-                .chain(windows.iter().flat_map(Opening::lines))
-                .for_each(terminal::diff_line);
-        });
+        self.print(&document, &warnings);
         failure.iter().for_each(terminal::error);
         Ok(match failure {
             Some(_) => Exit::Failed,
             None if args.exit_code && document.changed => Exit::Changed,
             None => Exit::Done,
         })
+    }
+
+    fn print(&self, document: &Document, warnings: &[String]) {
+        let detail = if self.args.full {
+            Detail::Full
+        } else {
+            Detail::Brief
+        };
+        let outline = || Outline::of(document.forecast, &self.policy, detail);
+        let with_verdict = |outline: Outline| {
+            let mut lines = outline.with_verdict(document.evictions_known, document.holds);
+            lines.extend(document.exemptions.iter().map(ToString::to_string));
+            lines.extend(document.windows.iter().flat_map(Opening::lines));
+            lines
+        };
+        match self.args.output {
+            PlanFormat::Json => print_json(document),
+            PlanFormat::Yaml => print_yaml(document),
+            PlanFormat::Text => {
+                let outline = outline().with_consequences(document.findings);
+                with_verdict(outline).iter().for_each(terminal::diff_line);
+            }
+            PlanFormat::Markdown => {
+                let details = outline().into_lines();
+                let comment = Comment {
+                    changes: document.changed,
+                    failure: document.error,
+                    holds: document.holds,
+                    verdict: &with_verdict(outline())[details.len()..],
+                    consequences: &document.findings.brief_lines("-o json"),
+                    warnings,
+                    details: &details,
+                };
+                terminal::raw(comment.render().as_bytes());
+            }
+        }
     }
 
     /// Also returns whether its evictions are complete.
@@ -207,19 +265,18 @@ impl Planning<'_> {
     }
 
     /// Those of [`FailOn::OF_PLANS`] that hold.
-    fn other_findings(&self, forecast: &Forecast, windows: &[Opening]) -> Vec<&'static str> {
+    fn other_findings(
+        &self,
+        forecast: &Forecast,
+        windows: &[Opening],
+        lints: &[Lint],
+    ) -> Vec<&'static str> {
         let (nodes, secrets) = (&forecast.nodes, &forecast.secrets);
         let mut rules = forecast.rules.iter();
         let no_match = rules.any(|rule| rule.matches == 0 && self.source.knows(rule.kind));
         let audit = nodes.iter().any(|node| !node.audit.is_empty())
             || secrets.iter().any(|secret| !secret.audit.is_empty());
 
-        // A plan does not otherwise show the policy's own warnings.
-        let mut lints = Vec::new();
-        if self.fail_on.names("warning") {
-            lints = self.policy.warnings();
-            lints.iter().for_each(terminal::warn);
-        }
         let warning = !lints.is_empty()
             || (nodes.iter()).any(|node| !node.problems.is_empty() || !node.undeclared.is_empty())
             || secrets.iter().any(|secret| !secret.violations.is_empty());

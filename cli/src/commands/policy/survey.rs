@@ -16,6 +16,8 @@ use crate::pipeline::preview::Sites;
 
 /// A forecast without its evictions, and the objects that it was made from.
 pub struct Survey {
+    /// The time for which it holds.
+    pub now: Timestamp,
     pub forecast: Forecast,
     pub daemon_sets: DaemonSets,
     /// By name.
@@ -25,13 +27,18 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub async fn take(policy: &Policy, source: Source<'_>, excluded: &[String]) -> Result<Self> {
+    pub async fn take(
+        policy: &Policy,
+        source: Source<'_>,
+        excluded: &[String],
+        now: Timestamp,
+    ) -> Result<Self> {
         let mut forecaster = Forecaster::new(policy);
         let nodes = source.nodes().await?;
         let daemon_sets = daemon_sets::read(source, policy).await;
         for object in nodes.iter().map(Packed::unpack) {
             let (node, annotations) = (source::node(&object)?, untyped::annotations_of(&object));
-            daemon_sets.with_facts(&node, Timestamp::now(), |facts| {
+            daemon_sets.with_facts(&node, now, |facts| {
                 if let Some(entry) = forecaster.node(&node, &annotations, facts) {
                     entry.problems.extend(daemon_sets::problems(
                         &daemon_sets,
@@ -45,7 +52,7 @@ impl Survey {
         let mut secrets = Vec::new();
         // Without Secret rules, nobody needs the right to read Secrets.
         if policy.secret_rule_names().next().is_some() {
-            let (now, mut unreadable) = (Timestamp::now(), Ok(()));
+            let mut unreadable = Ok(());
             let visit = |mut object: Value| {
                 if source::namespace_of(&object).is_empty() {
                     object["metadata"]["namespace"] = "default".into();
@@ -62,6 +69,7 @@ impl Survey {
             unreadable?;
         }
         Ok(Self {
+            now,
             forecast: forecaster.finish(),
             daemon_sets,
             nodes,

@@ -68,7 +68,13 @@ pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
     check_live(&install, &policy).await?;
     let consent = consent.draining(policy.clone(), args.drain.force);
     let source = Source::Cluster(&pipeline.cluster);
-    let survey = Survey::take(&policy, source, &install.excluded_namespaces()).await?;
+    let survey = Survey::take(
+        &policy,
+        source,
+        &install.excluded_namespaces(),
+        Timestamp::now(),
+    )
+    .await?;
     let outline = Outline::of(&survey.forecast, &policy, Detail::Brief);
     outline.into_lines().into_iter().for_each(terminal::note);
     let held = what_is_held(&policy, &survey, &install, source).await?;

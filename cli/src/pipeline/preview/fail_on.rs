@@ -56,7 +56,7 @@ impl FailOn {
         })
     }
 
-    pub fn names(&self, id: &str) -> bool {
+    fn names(&self, id: &str) -> bool {
         self.ids.contains(ANY) || self.ids.contains(id)
     }
 

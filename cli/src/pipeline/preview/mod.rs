@@ -214,6 +214,12 @@ impl Preview {
         }
     }
 
+    /// What could not be read, if that may hide a consequence.
+    pub fn blind_spot(&self) -> Option<&str> {
+        let mut gaps = self.gaps.iter();
+        Some(&gaps.find(|gap| !gap.blind_to.is_empty())?.message)
+    }
+
     fn is_blind_to_evictions(&self) -> bool {
         (self.gaps.iter()).any(|gap| gap.blind_to.contains(&ConsequenceId::Evicted))
     }

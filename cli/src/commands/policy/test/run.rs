@@ -1,0 +1,136 @@
+//! Running one test on the server's own code.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use nodestamp_shared::fleet::{DaemonSetNews, DaemonSets, status::DEFAULT_NAMESPACE};
+use nodestamp_shared::input::invalid::{Invalid, suggest};
+use nodestamp_shared::nodes::node_plan::Scope;
+use nodestamp_shared::policy::suite::{
+    Case, FleetResult, Given, Mismatch, Test, Write, WriteResult,
+};
+use nodestamp_shared::policy::{Guard, Policy};
+use nodestamp_shared::workloads::ConsequenceId;
+use serde_json::Value;
+
+use crate::cluster::{install, rollout::History};
+use crate::commands::policy::admission::{self, Request};
+use crate::commands::policy::holds::{self, Foresight};
+use crate::commands::policy::objects::{SAVE, Saved};
+use crate::commands::policy::source::{self, Source};
+use crate::commands::policy::survey::Survey;
+
+pub async fn test(policy: &Arc<Policy>, test: &Test, folder: &Path) -> Result<Vec<Mismatch>> {
+    let expect = &test.expect;
+    expect.check_consequences(&ConsequenceId::ALL.map(ConsequenceId::as_str))?;
+    Ok(match &test.case {
+        Case::Write(case) => expect.compare_write(&write(policy, case, folder, test.now)?),
+        Case::Fleet(path) => {
+            expect.compare_fleet(&plan(policy, &folder.join(path), test.now).await?)
+        }
+    })
+}
+
+fn write(policy: &Policy, case: &Write, folder: &Path, now: Timestamp) -> Result<WriteResult> {
+    let read = |given: &Option<Given>| -> Result<Option<Value>> {
+        let mut object = match given {
+            None => return Ok(None),
+            Some(Given::Object(object)) => object.clone(),
+            Some(Given::File(path)) => admission::read_one(&folder.join(path), "default")?,
+        };
+        if object["kind"] != case.kind {
+            bail!(Invalid::new(format!(
+                "{} is no {}",
+                admission::title(&object),
+                case.kind
+            )));
+        }
+        if object["metadata"]["creationTimestamp"].is_null() {
+            let created = if case.old.is_some() {
+                Timestamp::UNIX_EPOCH
+            } else {
+                now
+            };
+            object["metadata"]["creationTimestamp"] = created.to_string().into();
+        }
+        Ok(Some(object))
+    };
+    let request = Request {
+        old: read(&case.old)?,
+        new: read(&case.new)?,
+        user: case.user.as_deref(),
+        groups: &case.groups,
+        subresource: None,
+    };
+    if let Some((old, new)) = request.mismatched_titles() {
+        bail!(Invalid::new(format!("it updates {old} to {new}")).hint(admission::SAME_OBJECT));
+    }
+    let outcome = request.admit(policy, now)?;
+    let mut result = WriteResult::default();
+    (result.denials, result.warnings) = (outcome.denials, outcome.warnings);
+    if let Some(mut object) = outcome.object {
+        if case.reconciles {
+            reconcile(policy, &mut object, &case.ready, now)?;
+        }
+        result.object = object;
+    }
+    Ok(result)
+}
+
+/// Makes all that is due on the node, as the reconciler does once nothing is held.
+fn reconcile(policy: &Policy, object: &mut Value, ready: &[String], now: Timestamp) -> Result<()> {
+    let awaited = policy.daemon_sets();
+    let names: Vec<_> = awaited.iter().map(ToString::to_string).collect();
+    if let Some(unknown) = ready.iter().find(|name| !names.contains(name)) {
+        let mut problem = Invalid::new(format!("no gate waits for the DaemonSet {unknown}"));
+        let known: Vec<_> = names.iter().map(String::as_str).collect();
+        problem.hint = (!known.is_empty()).then(|| suggest(unknown, &known));
+        bail!(problem);
+    }
+    let node = source::node(object)?;
+    let mut daemon_sets = DaemonSets::default();
+    for name in awaited {
+        let here = (node.name.clone(), node.created.unwrap_or(now));
+        let nodes = ready.contains(&name.to_string()).then_some(here);
+        daemon_sets.learn(
+            name.clone(),
+            DaemonSetNews::ReadyOn(nodes.into_iter().collect()),
+        );
+    }
+    let planned = daemon_sets.with_facts(&node, now, |facts| {
+        policy.plan_node(&node, facts, Scope::All)
+    });
+    Ok(json_patch::patch(object, &planned.plan.patch)?)
+}
+
+async fn plan(policy: &Arc<Policy>, path: &Path, now: Timestamp) -> Result<FleetResult> {
+    let saved = Saved::read(&[path.to_owned()])?;
+    if !saved.has("Node") {
+        bail!(
+            Invalid::new("there is no node among the objects")
+                .hint(format!("save them with `{SAVE}`"))
+        );
+    }
+    let source = Source::Files(&saved);
+    let excluded = install::default_exclusions(DEFAULT_NAMESPACE);
+    let survey = Survey::take(policy, source, &excluded, now).await?;
+    let Foresight { holds, .. } =
+        holds::foresee(policy, &survey, History::default(), source).await?;
+    let preview = saved.preview(&survey.sites(policy)?);
+
+    let mut result = FleetResult::default();
+    result.changed = survey.forecast.changed_nodes();
+    let holds = holds.into_iter().flatten();
+    result.holds = holds
+        .map(|it| (it.rule, format!("{}: {}", it.reason, it.message)))
+        .collect();
+    result.consequences_unknown = preview.blind_spot().map(str::to_owned);
+    let mut rules = policy.node_rules().iter();
+    let needs_pods = rules.any(|rule| policy.rollout_of(&rule.name).guard() == Guard::Workloads);
+    result.holds_unknown = result.consequences_unknown.clone().filter(|_| needs_pods);
+    let found = preview.consequences.into_iter();
+    result.consequences = found.map(|it| (it.id.to_string(), it.message)).collect();
+    Ok(result)
+}
