@@ -122,7 +122,7 @@ impl Workloads {
         // A drain keeps to budgets, and does not wait for a toleration to run out.
         for pod in moved {
             let evictions = by_node.entry(pod.node.to_string()).or_default();
-            evictions.push(Eviction::new(pod, 0));
+            evictions.push(Eviction::by_drain(pod));
         }
         by_node
     }
