@@ -37,7 +37,7 @@ pub struct Eviction {
     pub budgets: Vec<String>,
     /// An earlier taint has started its timer, so `after_seconds` is the most that is left.
     #[serde(rename = "timerRuns", skip_serializing_if = "std::ops::Not::not")]
-        timer_runs: bool,
+    timer_runs: bool,
     /// A drain asks for it, within its budgets.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     drained: bool,
@@ -82,8 +82,11 @@ impl Eviction {
         }
     }
 
-        pub(super) fn by_drain(pod: &Pod) -> Self {
-        Self { drained: true, ..Self::new(pod, 0) }
+    pub(super) fn by_drain(pod: &Pod) -> Self {
+        Self {
+            drained: true,
+            ..Self::new(pod, 0)
+        }
     }
 
     fn deselection(pod: &Pod) -> Self {
@@ -103,7 +106,7 @@ impl Eviction {
             deselected: false,
             budgets: Vec::new(),
             timer_runs: false,
- drained: false,
+            drained: false,
             labels: pod.labels.clone(),
             ready: pod.ready,
         }
@@ -116,7 +119,7 @@ impl fmt::Display for Eviction {
         write!(f, "pod {}/{} ", self.namespace, self.name)?;
         match self.after_seconds {
             _ if self.drained => f.write_str("by the drain")?,
-0 => f.write_str("at once")?,
+            0 => f.write_str("at once")?,
             seconds if self.timer_runs => write!(f, "within {seconds}s; its timer already runs")?,
             seconds => write!(f, "after {seconds}s")?,
         }

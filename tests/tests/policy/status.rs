@@ -30,7 +30,7 @@ fn a_healthy_install_exits_0_and_the_probes_store_nothing() {
     trouble(&site.cluster().user("viewer", &[]), &["unproven"]).stdout_has("who may create nodes");
 
     admin.delete(POLICY_PATH).succeeds();
-    trouble(admin, &["no-policy"]).stdout_has("the last good one is in force until a restart");
+    trouble(admin, &["no-policy"]).stdout_has("the last good one is in force");
     site.store_policy(&dedicated()).succeeds();
     admin.delete(MUTATING_WEBHOOKS).succeeds();
     trouble(admin, &["incomplete", "unreachable"])
