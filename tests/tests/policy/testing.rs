@@ -360,3 +360,45 @@ fn show_prints_the_stored_policy_or_else_the_last_good_one() {
         .succeeds()
         .stderr_has("the last good policy, as the stored one is missing");
 }
+
+#[test]
+fn no_command_that_reads_saved_objects_shows_a_secrets_value() {
+    let mut secret = fixtures::secret("db", &[("password", "canary-xq7\n")]);
+    secret["metadata"]["namespace"] = "shop".into();
+    secret["metadata"]["annotations"] = json!({"copy": "canary-xq7"});
+    let objects = file(format!(
+        "{secret}\n{}",
+        node("n", &[("pool", "gpu")], &[DEDICATED])
+    ));
+    let admitted = file(
+        secret
+            .to_string()
+            .replace("Y2FuYXJ5LXhxNwo=", "Y2FuYXJ5LXhxNw=="),
+    );
+    let tests = suite(&[
+        &format!("secret: {}, expect: {{denied: false}}", file(&secret)),
+        &format!("secret: {admitted}, expect: {{annotations: {{copy: other}}}}"),
+        &format!("objects: {objects}, expect: {{changed: 9}}"),
+    ]);
+    let saved = |command| format!("{command} --objects {objects}");
+    for (line, shown) in [
+        (saved("nodes --full"), DEDICATED),
+        (saved("nodes -o json"), DEDICATED),
+        (saved("policy init"), DEDICATED),
+        (
+            saved("policy plan -f policy.yaml -o markdown --full"),
+            "secret/db",
+        ),
+        ("policy test t.yaml".into(), "0 passed, 3 failed"),
+        ("policy test t.yaml -o junit".into(), "failures=\"3\""),
+        ("policy test t.yaml -o json".into(), "annotation copy"),
+    ] {
+        let output = in_folder(&tests, &line).stdout_has(shown);
+        let printed = output.stdout + &output.stderr;
+        // The second is the value's start in base64.
+        assert!(
+            !printed.contains("canary") && !printed.contains("Y2FuYXJ5"),
+            "{printed}"
+        );
+    }
+}
