@@ -28,6 +28,11 @@ pub fn node() -> Value {
             {"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "timeAdded": NOW},
             {"key": "dedicated", "value": "gpu", "effect": "NoSchedule"},
         ]},
+        "status": {
+            "nodeInfo": {"kubeletVersion": "v1.33.1-eks-4f2d", "osImage": "Bottlerocket OS"},
+            "capacity": {"memory": "268435456Ki", "nvidia.com/gpu": "8"},
+            "conditions": [{"type": "KernelDeadlock", "status": "True", "lastTransitionTime": "2020-01-01T00:00:00Z"}],
+        },
     })
 }
 

@@ -19,7 +19,7 @@ use crate::{
         desired::{Desired, Reason},
         node_plan::{ClosedGate, Impact, NotOurs, Scope},
     },
-    policy::{Audit, KARPENTER, LintId, Policy, When},
+    policy::{Audit, KARPENTER, LintId, NodeRule, Policy, When},
     secrets::rules::Violation,
     workloads::{autoscaler::Autoscaler, eviction::Eviction},
 };
@@ -127,7 +127,13 @@ impl<'a> Forecaster<'a> {
             Audit::Ignored,
             When::Anytime,
         );
-        for rule in &desired.matched {
+        let read = Record::read(node.record.as_deref());
+        let undecided = match self.policy.index.only_labels {
+            true => Vec::new(),
+            false => self.policy.observe(node, &read, facts).undecided,
+        };
+        let is_decided = |rule: &&&NodeRule| undecided.iter().all(|other| other.name != rule.name);
+        for rule in desired.matched.iter().filter(is_decided) {
             if let Some(matches) = self.matches.get_mut(rule.name.as_str()) {
                 *matches += 1;
             }

@@ -137,10 +137,6 @@ impl Match {
 }
 
 impl Fact {
-    pub fn is_in_status(&self) -> bool {
-        !matches!(self, Self::ProviderId(_))
-    }
-
     /// Without a clock, the node is taken to have had the time that it needs.
     pub fn verdict(&self, node: &Node, now: Option<Timestamp>) -> Verdict {
         const UNREPORTED: Verdict = Verdict::Unknown(None);

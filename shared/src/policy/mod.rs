@@ -147,6 +147,11 @@ impl Policy {
         Some(&self.nodes[*self.index.by_name.get(name)?])
     }
 
+    /// Whether the rule of this name matches on a condition, so that a healthy cluster has no node for it.
+    pub fn awaits_condition(&self, rule: &str) -> bool {
+        (self.node_rule(rule)).is_some_and(|rule| rule.matches.conditions().next().is_some())
+    }
+
     pub fn node_rules(&self) -> &[NodeRule] {
         &self.nodes
     }
@@ -181,10 +186,10 @@ impl Policy {
     /// Refuses what only the reconciler could carry out, for a server that has no cluster.
     pub fn without_cluster(self) -> Result<Self, Invalid> {
         for (rule, place) in self.nodes.iter().zip(&self.places) {
-            if let Some(fact) = rule.matches.all_facts().find(|fact| fact.is_in_status()) {
+            if let Some(fact) = rule.matches.all_facts().next() {
                 let (name, subject) = (&rule.name, fact.subject());
                 return Err(Invalid::new(format!(
-                    "rule {name:?} matches on {subject}, which nothing could see without a cluster"
+                    "rule {name:?} matches on {subject}, which nothing could follow without a cluster"
                 ))
                 .hint("give the server --kubeconfig, or match on something else")
                 .at(*place));

@@ -366,3 +366,14 @@ fn a_secret_rule_leaves_out_what_its_except_matches() {
         assert_eq!(!decision.plan.is_empty(), labelled, "{kind}");
     }
 }
+
+#[test]
+fn a_server_with_no_cluster_refuses_what_only_the_reconciler_could_finish() {
+    let alone =
+        |matches: &str| rules(&[&format!("name: r, match: {{{matches}}}")]).without_cluster();
+    for fact in ["providerID: a", "except: {conditions: [{type: A}]}"] {
+        let error = alone(fact).unwrap_err();
+        assert!(error.message.ends_with("without a cluster"), "{error}");
+    }
+    alone("annotations: {a: b}").unwrap();
+}

@@ -76,3 +76,15 @@ fn a_saved_node_is_explained_with_no_cluster() {
     let absent = offline(&format!("policy explain n2 {files}"));
     absent.exits(1).stderr_has("node/n2: not among the objects");
 }
+
+#[test]
+fn a_plan_agrees_that_a_condition_has_yet_to_last_and_does_not_fail_on_it() {
+    let rules = "{version: 2, nodes: [{name: sick, match: {conditions: [{type: Sick, for: 1h}]}}]}";
+    let mut sick = node("n1", &[], &[]);
+    sick["status"]["conditions"] = [nodestamp_tests::fixtures::condition("Sick", "True")].into();
+    let files = format!("-f {} --objects {}", file(rules), file(sick));
+    offline(&format!("policy explain n1 {files}")).stdout_has("rule sick does not match");
+    offline(&format!("policy plan {files} --fail-on no-match"))
+        .succeeds()
+        .stdout_has("rule sick matches 0 nodes");
+}

@@ -273,7 +273,11 @@ impl Planning<'_> {
     ) -> Vec<&'static str> {
         let (nodes, secrets) = (&forecast.nodes, &forecast.secrets);
         let mut rules = forecast.rules.iter();
-        let no_match = rules.any(|rule| rule.matches == 0 && self.source.knows(rule.kind));
+        let no_match = rules.any(|rule| {
+            rule.matches == 0
+                && self.source.knows(rule.kind)
+                && !self.policy.awaits_condition(&rule.name)
+        });
         let audit = nodes.iter().any(|node| !node.audit.is_empty())
             || secrets.iter().any(|secret| !secret.audit.is_empty());
 
