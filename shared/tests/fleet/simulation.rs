@@ -307,7 +307,6 @@ impl History {
 
     /// A joining node may be getting a rule as it was before a held edit, so its new state is another.
     /// The taint that closes a node for a drain is no part of its old state: a revert must take it away.
-
     fn check_openness(&mut self, before: &Node, after: &Node) {
         let site = Site::of(after);
         let is_spared = self.version == 2 && has(before, NOT_READY);
