@@ -9,6 +9,9 @@
 //! Nothing here needs to survive a restart: the closing taints are on the nodes, and the workloads
 //! that must recover first are in the stored turn.
 
+mod excuses;
+mod progress;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -16,28 +19,22 @@ use std::{
 
 use jiff::Timestamp;
 
+pub(super) use self::progress::Closed;
 use super::{
     dispatch::Permit,
     emptying::{Emptying, Moves, Obstacle},
-    engine::{Authority, Fleet},
-    harm::changes,
+    engine::Fleet,
     member::{Member, Pending, Phase},
-    message::{Action, Eviction, EvictionOutcome, Inspection, Listing, Notice},
+    message::{Action, Eviction, EvictionOutcome, Inspection, Listing},
 };
 use crate::{
     model::plan::Change,
-    nodes::closing::reopening,
-    policy::{Guard, HoldReason},
-    workloads::{ConsequenceId, Owner, Pod, Resource, Site, Workloads},
+    workloads::{Owner, Resource, Site, Workloads},
 };
 
 const MIN_REST: Duration = Duration::from_millis(200);
 /// A rest is this many times as long as the inspection before it, which bounds the API server's load.
 const REST_FACTOR: u32 = 4;
-/// How long a node that only waits keeps the turn from others.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// How long after giving the turn up a node asks for it again.
-const RETRY: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub(super) struct Drains {
@@ -49,29 +46,6 @@ pub(super) struct Drains {
     /// By workload: when its first pod was evicted, and when its newest had been created by then.
     moved: BTreeMap<Owner, (Timestamp, Option<Timestamp>)>,
     last_progress: Option<Timestamp>,
-}
-
-/// What is remembered of a closed node between its turns.
-#[derive(Clone)]
-pub(super) struct Closed {
-    since: Timestamp,
-    /// Its first turn, or its last eviction.
-    last_progress: Option<Timestamp>,
-    pub retry_at: Option<Timestamp>,
-    pub obstacles: Vec<Obstacle>,
-    pub is_stalled: bool,
-}
-
-impl Closed {
-    pub fn since(since: Timestamp) -> Self {
-        Self {
-            since,
-            last_progress: None,
-            retry_at: None,
-            obstacles: Vec::new(),
-            is_stalled: false,
-        }
-    }
 }
 
 /// The drain of the node that has the turn.
@@ -330,72 +304,6 @@ impl Fleet {
         }
     }
 
-    fn note_progress(&mut self, name: &str, now: Timestamp) {
-        self.drains.last_progress = Some(now);
-        if let Some(drain) = &mut self.drains.current {
-            drain.waiting_since = now;
-        }
-        if let Some(closed) = self.closed(name) {
-            closed.last_progress = Some(now);
-        }
-    }
-
-    fn rest_or_yield(&mut self, name: &str, obstacles: Vec<Obstacle>, now: Timestamp) {
-        let is_blocked = obstacles.iter().all(Obstacle::blocks);
-        self.note_obstacles(name, obstacles, now);
-        let Some(drain) = &mut self.drains.current else {
-            return;
-        };
-        if !is_blocked && now < drain.waiting_since + PATIENCE {
-            drain.stage = Stage::Resting {
-                until: now + drain.rest,
-            };
-            return;
-        }
-        let retry_at = now + RETRY.max(drain.rest);
-        if let Some(closed) = self.closed(name) {
-            closed.retry_at = Some(retry_at);
-        }
-        self.abandon(name, now);
-    }
-
-    fn note_obstacles(&mut self, name: &str, mut obstacles: Vec<Obstacle>, now: Timestamp) {
-        obstacles.sort_by_key(|obstacle| !obstacle.blocks());
-        let rule = self
-            .members
-            .get(name)
-            .and_then(|member| drained(member).next())
-            .map(|it| it.step.rule().to_owned());
-        let rule = rule.unwrap_or_default();
-        let timeout = self.policy.rollout_of(&rule).drain_timeout;
-        // A node that only waits for a workload is not stuck while that moves off other nodes.
-        let elsewhere = self
-            .drains
-            .last_progress
-            .filter(|_| !obstacles.iter().any(Obstacle::blocks));
-        let Some(closed) = self.closed(name) else {
-            return;
-        };
-        let is_stalled = closed
-            .last_progress
-            .max(elsewhere)
-            .is_some_and(|last| last + timeout <= now);
-        let was_stalled = std::mem::replace(&mut closed.is_stalled, is_stalled);
-        let waits_for = obstacles
-            .first()
-            .map(|obstacle| obstacle.text().to_owned())
-            .unwrap_or_default();
-        closed.obstacles = obstacles;
-        self.changed = true;
-        if is_stalled && !was_stalled {
-            self.tell(Notice::DrainStalled {
-                node: name.to_owned(),
-                rule,
-                waits_for,
-            });
-        }
-    }
-
     /// The write keeps the turn until it is answered.
     fn finish_drain(&mut self, name: &str, deletes_pods: bool, now: Timestamp) {
         self.end_drain(name, now);
@@ -411,65 +319,6 @@ impl Fleet {
             member.phase = Phase::InLine;
         }
         self.assess(name, now);
-    }
-
-    /// Notes the workloads that a drain strands with someone's consent. It waits for no replacement of theirs.
-    pub(super) fn note_strandings(&mut self, workloads: &Workloads) {
-        let is_agreed = |member: &Member, pending: &Pending| {
-            let guard = self.policy.rollout_of(pending.step.rule()).guard();
-            self.authority != Authority::Ledger
-                || (guard == Guard::Workloads
-                    && !self.answers_for(member, pending, HoldReason::Stranded))
-        };
-        let has_agreed =
-            |member: &&Member| drained(member).any(|pending| is_agreed(member, pending));
-        let agreed: BTreeSet<_> = self
-            .members()
-            .filter(has_agreed)
-            .map(|member| &member.node.name)
-            .collect();
-        if agreed.is_empty() {
-            return;
-        }
-        let sites = |member: &Member| {
-            let open = Site::of(&member.node).after(&reopening(&member.node));
-            let after = open.after(&changes(member.due.ahead()));
-            (open, after)
-        };
-        let (before, after): (Vec<_>, Vec<_>) = self.members().map(sites).unzip();
-        let found = workloads.stranded_or_closed(&before, &after).into_iter();
-        let found = found.filter(|it| {
-            it.id == ConsequenceId::Stranded && it.nodes.iter().any(|node| agreed.contains(node))
-        });
-        let stranded: Vec<_> = found.filter_map(|it| it.workload).collect();
-        self.drains.stranded.extend(stranded);
-    }
-
-    /// What one rollout has learnt must not excuse anything in the next.
-    pub(super) fn forget_finished_drains(&mut self) {
-        if self
-            .members()
-            .all(|member| drained(member).next().is_none())
-        {
-            self.drains.stranded.clear();
-            self.drains.moved.clear();
-        }
-    }
-
-    fn is_replacement(&self, member: &Member, pod: &Pod) -> bool {
-        let moved = self
-            .drains
-            .moved
-            .get(&pod.owner)
-            .zip(member.closed.as_ref());
-        moved.is_some_and(|((first_eviction, newest), closed)| {
-            closed.since <= *first_eviction && pod.created > *newest
-        })
-    }
-
-    fn is_forced(&self, member: &Member) -> bool {
-        self.forces_drains
-            || drained(member).all(|pending| self.ledger.forces(pending.step.rule(), member.id))
     }
 
     fn changes_to_drain(&self, name: &str, now: Timestamp) -> Option<Vec<Change>> {
