@@ -1,5 +1,7 @@
 //! `nodestamp exempt`.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::Timestamp;
@@ -18,6 +20,8 @@ use crate::report::{Report, print_json, print_yaml};
 
 /// All exemptions share one ConfigMap.
 const MAX_REASON_BYTES: usize = 256;
+const PATIENCE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(100);
 
 /// Freeze the policy's rules on some nodes for a time, so that they can be changed by hand
 ///
@@ -88,6 +92,12 @@ pub async fn run(args: &ExemptArgs, connection: &ConnectionArgs) -> Result<Exit>
     let mut report = Report::new(&args.write);
     report.add(pipeline.edit_control(&install, &edit).await?);
     if report.succeeded() && !args.write.is_dry_run() {
+        if tokio::time::timeout(PATIENCE, taken_in(&install))
+            .await
+            .is_err()
+        {
+            terminal::warn("the server has not taken this in yet; see `nodestamp status`");
+        }
         let standing = install.control().await?.standing_exemptions(now);
         for exemption in standing.iter().filter(|it| is_named(it)) {
             match args.remove {
@@ -97,6 +107,18 @@ pub async fn run(args: &ExemptArgs, connection: &ConnectionArgs) -> Result<Exit>
         }
     }
     Ok(report.finish())
+}
+
+/// Returns once a change by hand will not be undone, or if there is no leader that can be asked.
+async fn taken_in(install: &Install<'_>) {
+    while let (Ok(Some(leader)), Ok(control)) = (install.leader().await, install.control().await) {
+        let knows =
+            (leader.report).is_some_and(|it| it.exemptions_digest == control.exemptions_digest());
+        if knows {
+            return;
+        }
+        tokio::time::sleep(POLL).await;
+    }
 }
 
 /// A misspelt rule would freeze nothing. Without a policy to read, on-call is taken at their word.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::ledger::Hold;
 use crate::{
     Map,
-    policy::{self, Exemption},
+    policy::{self, Exemption, short_hash},
 };
 
 /// The ConfigMap, in the server's namespace.
@@ -81,6 +81,13 @@ impl Control {
     /// Sorted, and those that have expired included.
     pub fn exemptions(&self) -> &[Exemption] {
         &self.exemptions
+    }
+
+    /// By this the leader tells which exemptions it knows. `None` if there are none.
+    pub fn exemptions_digest(&self) -> Option<String> {
+        let text =
+            serde_json::to_string(&self.exemptions).expect("an exemption has only string keys");
+        (!self.exemptions.is_empty()).then(|| short_hash(&text, 12))
     }
 
     pub fn standing_exemptions(&self, now: Timestamp) -> Vec<Exemption> {

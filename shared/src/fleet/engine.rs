@@ -150,6 +150,7 @@ impl Fleet {
             Event::Policy(policy) => self.set_policy(policy, now),
             Event::Control(control) => {
                 self.wants_judgement |= control != self.control;
+                self.changed |= control != self.control;
                 self.control = control;
             }
             Event::ListBegan => self.begin_list(),

@@ -36,6 +36,9 @@ pub struct Report {
     pub drains: Vec<DrainReport>,
     /// The newest version of a node's record that the server reads. The first release does not say.
     pub record_version: u64,
+    /// Of the exemptions in force.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exemptions_digest: Option<String>,
     /// Why changes that are not known to be harmless wait.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stalled: Option<String>,
@@ -161,6 +164,7 @@ impl Fleet {
             drains: drains.into_iter().take(MAX_LISTED).collect(),
             holds: self.holds().take(MAX_LISTED).collect(),
             record_version: crate::model::record::VERSION,
+            exemptions_digest: self.control.exemptions_digest(),
             differing: self.members().filter(|member| member.differs).count(),
             stalled: self.survey_error.clone().or_else(no_turn),
         }

@@ -32,7 +32,9 @@ fn one_node_is_freed_for_a_time_and_everything_that_reads_the_policy_knows() {
     exempt("node/n00 --rule gpu --expires 1h")
         .succeeds()
         .stderr_has(told);
-    eventually_eq(|| untaint("n00"), true);
+    let leader = report(admin);
+    assert!(leader["exemptionsDigest"].is_string(), "{leader}");
+    assert!(untaint("n00"));
     assert!(!untaint("n01"));
     settled(admin).stdout_has(told).stdout_has("driver-test");
     run(admin, "policy explain n00").succeeds().stdout_has(told);
