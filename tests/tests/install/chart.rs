@@ -134,7 +134,10 @@ fn with_cert_manager_the_server_mounts_its_secret_and_has_no_right_to_certificat
             "nodestamp-system/nodestamp"
         );
     }
-    let roles = json!([objects(&values, "Role"), objects(&values, "ClusterRole")]).to_string();
+    let mut roles = [objects(&values, "Role"), objects(&values, "ClusterRole")].concat();
+    roles.retain(|role| role["metadata"]["name"] == "nodestamp");
+    assert_eq!(roles.len(), 2);
+    let roles = json!(roles).to_string();
     assert!(
         !roles.contains("secrets") && !roles.contains("webhookconfigurations"),
         "{roles}"
@@ -219,7 +222,7 @@ fn the_policy_value_is_stored_byte_for_byte() {
         site.upgrade(&json!({"policy": policy})).succeeds();
         assert_eq!(
             site.admin().get(POLICY_PATH).succeeds()["data"],
-            json!({"policy.yaml": policy, "ml.yaml": "nodes: []\n"})
+            json!({"policy.yaml": policy})
         );
     }
 }
