@@ -1,11 +1,15 @@
 //! Runs each `nodestamp` command of each page through a shell, on the cluster that the pages imagine.
 
-use std::{fs, path::PathBuf};
-
-use nodestamp_tests::{Api, Installation, Run, fixtures, paths, pki::Ca, programs, scratch_dir};
+use nodestamp_tests::{Api, Installation, fixtures, paths, pki::Ca};
 use serde_json::{Value, json};
 
-use crate::page::{self, Page};
+use crate::{
+    page::{self, Page},
+    shell::Shell,
+};
+
+/// Pages whose commands a test of their own runs, and checks the results of.
+const FOLLOWED: [&str; 2] = ["docs/recipes.md", "docs/tutorial.md"];
 
 /// A command, and whether the page shows it failing.
 fn commands(page: &Page) -> Vec<(String, bool)> {
@@ -62,22 +66,13 @@ fn stage_objects(admin: &Api) {
         .succeeds();
 }
 
-fn stage_files(admin: &Api, policy: &str) -> PathBuf {
+fn stage_files(shell: &Shell, admin: &Api, policy: &str) {
     let pair = Ca::generate().server(&["web.example.com"]);
     let mut edited = gpu_node("gpu-1");
     edited["metadata"]["labels"]["team"] = "data".into();
-    let dir = scratch_dir("docs");
     for (name, content) in [
         ("policy.yaml", policy.to_owned()),
-        (
-            "policy-test.yaml",
-            Page::read("docs/ci.md")
-                .blocks()
-                .next()
-                .unwrap()
-                .1
-                .to_owned(),
-        ),
+        ("policy-test.yaml", page::policy_tests()),
         ("next.yaml", policy.replace("NoSchedule", "NoExecute")),
         ("gpu-1.yaml", admin.node("gpu-1").to_string()),
         ("untainted.yaml", gpu_node("gpu-1").to_string()),
@@ -102,22 +97,17 @@ fn stage_files(admin: &Api, policy: &str) -> PathBuf {
         ("web.crt", pair.cert),
         ("web.key", pair.key),
     ] {
-        fs::write(dir.join(name), content).unwrap();
+        shell.write(name, &content);
     }
-    fs::create_dir_all(dir.join(".config/fish/completions")).unwrap();
-    dir
 }
 
 #[test]
 fn every_command_runs() {
-    let readme = Page::read("README.md");
-    let policy = readme.policies().next().unwrap();
-    let binaries = programs::built("nodestamp").with_file_name("");
-    let path = format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap());
+    let policy = &page::readme_policy();
     let (mut ran, mut wrong) = (0, Vec::new());
     for page in page::all() {
         let (mut commands, mut leaving) = (commands(&page), Vec::new());
-        if commands.is_empty() {
+        if commands.is_empty() || FOLLOWED.contains(&page.name.as_str()) {
             continue;
         }
         leaving.extend(
@@ -126,7 +116,8 @@ fn every_command_runs() {
         let site = Installation::with_policy(policy);
         stage_objects(site.admin());
         site.admin().nodestamp(&["status", "--wait"]).succeeds();
-        let dir = stage_files(site.admin(), policy);
+        let shell = Shell::new(site.admin());
+        stage_files(&shell, site.admin(), policy);
         let mut run = |(line, fails): (String, bool)| {
             // No kubelet runs here, so what a patch waits for would never come.
             let waits = line.starts_with("nodestamp patch")
@@ -136,15 +127,7 @@ fn every_command_runs() {
             } else {
                 line
             };
-            let shell = Run::new("sh")
-                .args(["-c", &line])
-                .identity(site.admin())
-                .current_dir(&dir);
-            let shell = shell
-                .env("PATH", &path)
-                .env("HOME", &dir)
-                .env("DB_PASSWORD", "hunter2");
-            let output = shell.stdin("hunter2").output();
+            let output = shell.run(&line);
             // A hold's id is an example, and these pages' cluster holds nothing.
             let names_no_hold = line.starts_with("nodestamp policy approve")
                 && output.stderr.contains("nothing is held; to approve");

@@ -4,7 +4,10 @@
 mod commands;
 mod layers;
 mod page;
+mod recipes;
 mod references;
+mod shell;
+mod tutorial;
 
 use nodestamp_tests::Run;
 

@@ -19,11 +19,32 @@ pub fn all() -> Vec<Page> {
     names.iter().map(|name| Page::read(name)).collect()
 }
 
+/// The policy that the other pages' examples assume.
+pub fn readme_policy() -> String {
+    let readme = Page::read("README.md");
+    readme.policies().next().unwrap().to_owned()
+}
+
+/// The manual's example of tests for that policy.
+pub fn policy_tests() -> String {
+    let rollout = Page::read("docs/rollout.md");
+    rollout.code("yaml").next().unwrap().to_owned()
+}
+
 impl Page {
     pub fn read(name: &str) -> Self {
         Self {
             name: name.to_owned(),
             text: fs::read_to_string(repository().join(name)).unwrap(),
+        }
+    }
+
+    /// From the second-level heading `title` to the next.
+    pub fn section(&self, title: &str) -> Self {
+        let (_, rest) = self.text.split_once(&format!("\n## {title}\n")).unwrap();
+        Self {
+            name: self.name.clone(),
+            text: rest.split("\n## ").next().unwrap().to_owned(),
         }
     }
 
@@ -33,14 +54,19 @@ impl Page {
         fenced.map(|block| block.split_once('\n').unwrap())
     }
 
+    /// The content of each block of this language.
+    pub fn code(&self, language: &'static str) -> impl Iterator<Item = &str> {
+        self.blocks()
+            .filter_map(move |(found, text)| (found == language).then_some(text))
+    }
+
     /// All that is outside the blocks.
     pub fn prose(&self) -> String {
         self.text.split("\n```").step_by(2).collect()
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &str> {
-        let yaml = self.blocks().filter(|(language, _)| *language == "yaml");
-        yaml.map(|(_, text)| text)
+        self.code("yaml")
             .filter(|text| text.starts_with("version:"))
     }
 }
