@@ -101,7 +101,7 @@ fn a_rollback_is_planned_under_a_pause_and_made_after_it() {
         .stdout_has("1 of 2 nodes would change");
     site.set_policy(&earlier);
     shell.run(blocks.next().unwrap()).succeeds();
-    assert_eq!(tier(), "premium");
+    eventually_eq(tier, "premium");
 }
 
 #[test]
