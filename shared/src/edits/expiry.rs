@@ -72,13 +72,11 @@ pub(super) fn with_expiry<'a>(
     let is_filled =
         !annotations.is_empty() || (plan.changes.iter()).any(|it| it.field == Field::Annotation);
     let change = Change::between(Field::Annotation, record::ANNOTATION, text, Some(&written));
-    plan.entries(
+    plan.hidden_entries(
         &["metadata", "annotations"],
         is_filled,
         Vec::from_iter(change),
     );
-    let shown = plan.changes.pop().map(Change::hidden);
-    plan.changes.extend(shown);
     Ok(plan.without_bookkeeping())
 }
 

@@ -3,18 +3,15 @@
 use crate::{
     fleet::status::Gated,
     model::{
-        gate::{JOIN_GUARD_RULE, JOIN_GUARD_SLOT, Moment},
+        gate::{JOIN_GUARD_RULE, JOIN_GUARD_SLOT},
         node::Node,
         plan::Plan,
         record::{Record, Unreadable},
         slot::Slot,
         taint::Taint,
     },
-    nodes::{
-        desired::{Desired, Reason},
-        draft::Draft,
-    },
-    policy::{Audit, Policy, When},
+    nodes::{desired::Reason, draft::Draft},
+    policy::Policy,
 };
 
 /// What becomes of the labels and taints that the record lists.
@@ -38,16 +35,7 @@ pub fn plan(
         Err(_) if recorded == Recorded::Keep => Record::default(),
         read => read?,
     };
-    let desired = policy.map(|policy| {
-        Desired::of(
-            policy,
-            node,
-            Some(&record),
-            Moment::Registering,
-            Audit::Ignored,
-            When::Anytime,
-        )
-    });
+    let desired = policy.map(|policy| policy.observe_anew(node, Some(&record)));
     let reported = reported.iter().filter(|gate| gate.node == node.name);
     let reported: Vec<_> = reported
         .filter_map(|gate| {

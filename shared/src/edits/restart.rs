@@ -10,11 +10,13 @@ use std::{collections::BTreeSet, fmt};
 use serde_json::Value;
 use wildmatch::WildMatch;
 
-use crate::model::{
-    plan::{Field, Plan, map_changes},
-    untyped,
+use crate::{
+    model::{
+        plan::{Field, Plan, map_changes},
+        untyped,
+    },
+    secrets::uses::SecretUse,
 };
-use crate::secrets::uses::SecretUse;
 
 /// On a Secret: `ID KEY...`.
 pub const OWED_ANNOTATION: &str = "nodestamp.io/restart-owed";

@@ -5,17 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::secrets::value::SecretValue;
 use crate::{
     Map,
     edits::edit::{MapEdit, Others},
     input::invalid::Invalid,
-    model::plan::{Change, Field, Plan, map_changes},
-    secrets::{last_applied, tls},
-};
-use crate::{
-    model::untyped,
-    secrets::limits::{MAX_DATA_BYTES, required_keys},
+    model::{
+        plan::{Field, Plan, map_changes},
+        untyped,
+    },
+    secrets::{
+        last_applied,
+        limits::{MAX_DATA_BYTES, required_keys},
+        tls,
+        value::SecretValue,
+    },
 };
 
 /// The wanted state of one Secret.
@@ -38,8 +41,7 @@ impl SecretEdit {
         let mut plan = Plan::default();
         let old = untyped::map_of(&secret["data"]);
         let changes = map_changes(Field::Data, &old, &self.data(secret));
-        plan.entries(&["data"], !old.is_empty(), changes);
-        plan.changes = plan.changes.into_iter().map(Change::hidden).collect();
+        plan.hidden_entries(&["data"], !old.is_empty(), changes);
         let labels = untyped::labels_of(secret);
         plan.labels(&labels, &self.labels.apply(&labels, Others::Stay));
         plan.annotations(&untyped::annotations_of(secret), &self.annotations(secret));

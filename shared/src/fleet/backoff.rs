@@ -13,7 +13,7 @@ const FIRST_DELAY: Duration = Duration::from_millis(200);
 const MAX_FAILURE_DELAY: Duration = Duration::from_secs(30);
 const MAX_FIGHT_DELAY: Duration = Duration::from_secs(300);
 /// Conflicts, and repairs of the same drift, are everyday events until they come this often.
-const PATIENCE: u32 = 3;
+const TOLERATED: u32 = 3;
 /// A change that stood for this long after its delay was not being fought over.
 const PEACE: Duration = Duration::from_secs(60);
 const REMEMBERED_CHANGES: usize = 32;
@@ -31,14 +31,14 @@ pub fn retry_delay(failures: u32, seed: &impl Hash) -> Duration {
     )
 }
 
-fn prints(change: &Change) -> (u64, u64) {
+fn fingerprints(change: &Change) -> (u64, u64) {
     (
         fingerprint(&(&change.key, change.effect)),
         fingerprint(&change.new),
     )
 }
 
-fn write_print(changes: &[Change]) -> u64 {
+fn write_fingerprint(changes: &[Change]) -> u64 {
     let changes: Vec<_> = changes
         .iter()
         .filter(|change| !change.is_record())
@@ -71,14 +71,14 @@ impl Backoff {
     }
 
     pub fn has_refused(&self, changes: &[Change]) -> bool {
-        self.refusals.contains(&write_print(changes))
+        self.refusals.contains(&write_fingerprint(changes))
     }
 
     pub fn refused(&mut self, changes: &[Change], error: String, now: Timestamp) {
         if self.waits_until(now).is_none() {
             self.failed(error, now);
         }
-        self.refusals.push(write_print(changes));
+        self.refusals.push(write_fingerprint(changes));
     }
 
     pub fn failed(&mut self, error: String, now: Timestamp) {
@@ -89,7 +89,7 @@ impl Backoff {
     }
 
     pub fn conflicted(&mut self, now: Timestamp) {
-        match self.failures.checked_sub(PATIENCE) {
+        match self.failures.checked_sub(TOLERATED) {
             None => self.failures += 1,
             Some(_) => self.failed("it changes faster than it can be patched".to_owned(), now),
         }
@@ -111,7 +111,7 @@ impl Backoff {
 
     /// For a key that comes and goes by design: only the same change twice in a row is a fight.
     pub fn forget_opposite(&mut self, change: &Change) {
-        let (key, value) = prints(change);
+        let (key, value) = fingerprints(change);
         self.recent_changes
             .retain(|recent| recent.0 != key || recent.1 == value);
     }
@@ -125,16 +125,16 @@ impl Backoff {
         self.expire(now);
         let mut again = None;
         for change in changes {
-            let print = prints(change);
-            if self.recent_changes.contains(&print) {
+            let key_and_value = fingerprints(change);
+            if self.recent_changes.contains(&key_and_value) {
                 again.get_or_insert(change);
             } else if self.recent_changes.len() < REMEMBERED_CHANGES {
-                self.recent_changes.push(print);
+                self.recent_changes.push(key_and_value);
             }
         }
         self.failures = 0;
         self.repeats += u32::from(again.is_some());
-        (self.not_before, self.trouble) = match again.zip(self.repeats.checked_sub(PATIENCE)) {
+        (self.not_before, self.trouble) = match again.zip(self.repeats.checked_sub(TOLERATED)) {
             Some((change, round)) => (
                 Some(now + backoff::delay(round + 2, FIRST_DELAY, MAX_FIGHT_DELAY)),
                 Some(format!("something keeps undoing `{change}`")),

@@ -111,13 +111,7 @@ impl DaemonSets {
             let mut changes = changes.iter();
             changes.any(|change| change.key == taint.key && change.effect == Some(taint.effect))
         };
-        let set = changes.iter().filter_map(|change| {
-            Some(Taint {
-                effect: change.effect?,
-                key: change.key.clone(),
-                value: change.new.clone()?,
-            })
-        });
+        let set = changes.iter().filter_map(Change::new_taint);
         let staying = node.taints().iter().filter(|taint| !is_changed(taint));
         let taints: Vec<Taint> = staying.cloned().chain(set).collect();
         let problem = |until: &Until| {

@@ -5,10 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{
-    drain::Closed,
     engine::{Authority, Fleet},
     harm::{changes, quarantines},
-    member::{Harm, Member, Pending, Phase},
+    member::{Closed, Harm, Member, Pending, Phase},
     message::{Notice, Outcome, Write},
 };
 use crate::{
@@ -34,7 +33,7 @@ impl Scope {
         match self {
             Self::Everything => true,
             Self::Additions => lifts || pending.step.change.old.is_none(),
-            Self::Harmless => matches!(pending.harm, Harm::Harmless | Harm::Free),
+            Self::Harmless => matches!(pending.harm, Harm::Harmless | Harm::Joining),
             Self::Gates => matches!(pending.step.kind, StepKind::LiftGate | StepKind::Reopen),
         }
     }
@@ -226,13 +225,13 @@ impl Fleet {
             Harm::Harmless => true,
             Harm::Disruptive => self.edit.is_none() && self.is_published(),
             // The edit may be one that joining nodes are to be spared.
-            Harm::Free => self.edit.is_none() || self.is_stalled(),
+            Harm::Joining => self.edit.is_none() || self.is_stalled(),
         }
     }
 
     /// How long after the last eviction these changes may be made, if they evict.
     fn eviction_interval(&self, made: &[&Pending]) -> Option<Duration> {
-        let evicting = made.iter().filter(|pending| takes_a_turn(pending));
+        let evicting = made.iter().filter(|pending| pending.takes_a_turn());
         evicting
             .map(|pending| {
                 self.policy
@@ -264,7 +263,7 @@ impl Fleet {
                     .count(&pending.step.change, lasting, member.id, now);
             }
         }
-        let evicts = made.iter().any(takes_a_turn);
+        let evicts = made.iter().any(Pending::takes_a_turn);
         if evicts {
             self.pace.start(&write.node);
         }
@@ -346,8 +345,4 @@ impl Fleet {
             });
         }
     }
-}
-
-pub(super) fn takes_a_turn(pending: &Pending) -> bool {
-    pending.drained || (pending.step.kind == StepKind::Evict && pending.harm != Harm::Free)
 }

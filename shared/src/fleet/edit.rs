@@ -16,12 +16,13 @@ use super::{
     member::Member,
 };
 use crate::{
-    model::{facts::Reads, gate::Moment, record::Record},
-    nodes::{desired::Desired, step::Step},
-    policy::{Audit, Earlier, Guard, HoldReason, Policy, When},
+    model::{facts::Reads, record::Record},
+    nodes::step::Step,
+    policy::{Earlier, Guard, HoldReason, Policy},
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long an edit waits to learn of the DaemonSets that its gates name.
+const DAEMON_SET_WAIT: Duration = Duration::from_secs(5);
 
 /// The nodes that have something to do with each rule.
 pub(super) type NodesByRule = BTreeMap<String, BTreeSet<NodeId>>;
@@ -31,7 +32,7 @@ pub(super) struct Edit {
     /// The ledger before it, which is what stays stored until then.
     pub before: Ledger,
     /// Until when it waits to learn of the DaemonSets that its gates name.
-    pub patient_until: Option<Timestamp>,
+    pub waits_until: Option<Timestamp>,
 }
 
 /// The difference between the policy that was judged last and this one.
@@ -72,7 +73,7 @@ impl Fleet {
         }
         self.edit = Some(Edit {
             before: self.ledger.clone(),
-            patient_until: Some(now + PATIENCE),
+            waits_until: Some(now + DAEMON_SET_WAIT),
         });
         let policy = &self.policy;
         self.ledger.holds.retain(|hold| {
@@ -175,7 +176,9 @@ impl Fleet {
                 !is_revert && !was_held && !before.windows.is_waiting(rule),
                 now,
             );
-            reverted.extend(is_revert.then_some(rule.as_str()));
+            if is_revert {
+                reverted.insert(rule.as_str());
+            }
         }
         if reverted.is_empty() {
             return;
@@ -285,14 +288,7 @@ impl Fleet {
         let mut names = BTreeSet::new();
         for member in self.members() {
             let record = Record::read(member.node.record.as_deref()).ok();
-            let desired = Desired::of(
-                policy,
-                &member.node,
-                record.as_ref(),
-                Moment::Registering,
-                Audit::Ignored,
-                When::Anytime,
-            );
+            let desired = policy.observe_anew(&member.node, record.as_ref());
             names.extend(desired.matched.iter().map(|rule| rule.name.clone()));
         }
         names

@@ -106,29 +106,25 @@ impl Emptying<'_> {
             .filter(|pod| pod.ready)
             .count();
         let until = self.now + REMEMBERED;
-        let Some(last) = moves.awaited.get_mut(&key) else {
+        let needed = |last: &Awaited| {
+            last.ready
+                .min(self.wanted(owner, last).unwrap_or(usize::MAX))
+        };
+        let last = moves.awaited.get_mut(&key).map(|last| (needed(last), last));
+        let Some((needed, last)) = last.filter(|(needed, _)| ready < *needed) else {
+            let since = self.now;
             moves.awaited.insert(
                 key,
                 Awaited {
                     ready,
-                    since: self.now,
+                    since,
                     until,
                 },
             );
-            return moves.evict.push(pod.clone());
+            moves.evict.push(pod.clone());
+            return;
         };
-
-        let needed = last
-            .ready
-            .min(self.wanted(owner, last).unwrap_or(usize::MAX));
-        if ready >= needed {
-            *last = Awaited {
-                ready,
-                since: self.now,
-                until,
-            };
-            return moves.evict.push(pod.clone());
-        }
+        // Renewing it at every look would rewrite the stored turn as often.
         if last.until + REMEMBERED / 2 < until {
             last.until = until;
         }

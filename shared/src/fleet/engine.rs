@@ -224,11 +224,11 @@ impl Fleet {
             _ => None,
         };
         let timer = self.timers.first().map(|(at, _)| *at);
-        let patience = self.edit.as_ref().and_then(|edit| edit.patient_until);
-        // No survey starts while an edit is patient.
+        let edit_waits = self.edit.as_ref().and_then(|edit| edit.waits_until);
+        // No survey starts while an edit waits for its DaemonSets.
         let times = [
             timer,
-            patience.or(retry),
+            edit_waits.or(retry),
             self.tidy_at,
             self.changes_at,
             self.drain_wake(),
@@ -270,11 +270,6 @@ impl Fleet {
 
     pub fn phase(&self, node: &str) -> Option<Phase> {
         self.members.get(node).map(|member| member.phase)
-    }
-
-    /// Whether no node waits for a turn to evict, and the turn has been handed back.
-    pub fn is_done_evicting(&self) -> bool {
-        self.pace.is_idle()
     }
 
     pub(super) fn members(&self) -> impl Iterator<Item = &Member> {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     Map,
     model::{
-        gate::{GateFacts, Moment, Stage},
+        gate::{GateFacts, Stage},
         node::Node,
         object::Object,
         plan::Change,
@@ -19,7 +19,7 @@ use crate::{
         desired::{Desired, Reason},
         node_plan::{ClosedGate, Impact, NotOurs, Scope},
     },
-    policy::{Audit, KARPENTER, LintId, NodeRule, Policy, When},
+    policy::{KARPENTER, LintId, NodeRule, Policy},
     secrets::rules::Violation,
     workloads::{autoscaler::Autoscaler, eviction::Eviction},
 };
@@ -117,17 +117,9 @@ impl<'a> Forecaster<'a> {
         facts: GateFacts,
     ) -> Option<&mut NodeForecast> {
         let planned = self.policy.plan_node(node, facts, Scope::All);
-        let record = Record::read(node.record.as_deref()).ok();
-        // As the node's successor would register, gates and all.
-        let desired = Desired::of(
-            self.policy,
-            node,
-            record.as_ref(),
-            Moment::Registering,
-            Audit::Ignored,
-            When::Anytime,
-        );
         let read = Record::read(node.record.as_deref());
+        // As the node's successor would register, gates and all.
+        let desired = self.policy.observe_anew(node, read.as_ref().ok());
         let undecided = match self.policy.index.only_labels {
             true => Vec::new(),
             false => self.policy.observe(node, &read, facts).undecided,

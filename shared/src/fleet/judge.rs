@@ -101,7 +101,7 @@ impl Fleet {
     pub(super) fn may_judge(&mut self, now: Timestamp) -> bool {
         let knows_gates = self.policy.gates().all(|gate| self.daemon_sets.knows(gate));
         if let Some(edit) = &mut self.edit {
-            edit.patient_until
+            edit.waits_until
                 .take_if(|until| knows_gates || *until <= now);
         }
         self.complete
@@ -111,7 +111,7 @@ impl Fleet {
             && self
                 .edit
                 .as_ref()
-                .is_none_or(|edit| edit.patient_until.is_none())
+                .is_none_or(|edit| edit.waits_until.is_none())
     }
 
     fn depth_needed(&self) -> Depth {
@@ -169,7 +169,9 @@ impl Fleet {
             let is_held = |it: &Pending| {
                 it.harm == Harm::Disruptive && self.ledger.is_held(it.step.rule(), member.id)
             };
-            now_held.extend(due.ahead().any(is_held).then(|| member.node.name.clone()));
+            if due.ahead().any(is_held) {
+                now_held.push(member.node.name.clone());
+            }
             member.due = self.dues.share(due);
         }
         for name in now_held {
@@ -302,7 +304,7 @@ impl Fleet {
             .node_rule(&hold.rule)
             .and_then(|rule| rule.gate.as_ref());
         self.members_held_by(hold).next().is_some()
-            || self.is_work_frozen(hold, now)
+            || self.has_exempt_work(hold, now)
             || gate.is_some_and(|gate| !self.daemon_sets.knows(gate))
             || self
                 .members()

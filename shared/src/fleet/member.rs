@@ -4,10 +4,14 @@ use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{backoff::Backoff, drain::Closed, ledger::NodeId};
+use super::{backoff::Backoff, emptying::Obstacle, ledger::NodeId};
 use crate::{
     model::{node::Node, slot::Slot},
-    nodes::{joining::Joining, node_plan::ClosedGate, step::Step},
+    nodes::{
+        joining::Joining,
+        node_plan::ClosedGate,
+        step::{Step, StepKind},
+    },
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,7 +45,7 @@ pub(super) enum Harm {
     Harmless,
     Disruptive,
     /// The node is joining, so the change is never counted, held or paced.
-    Free,
+    Joining,
 }
 
 /// A change that is due.
@@ -79,12 +83,18 @@ impl Due {
         self.0.iter()
     }
 
+    /// Those that are not held.
     pub fn ahead(&self) -> impl Iterator<Item = &Pending> + Clone {
         self.all().filter(|pending| !pending.held)
     }
 
     pub fn held(&self) -> impl Iterator<Item = &Pending> {
         self.all().filter(|pending| pending.held)
+    }
+
+    /// Those that wait for a drain.
+    pub fn drained(&self) -> impl Iterator<Item = &Pending> {
+        self.ahead().filter(|pending| pending.drained)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -101,6 +111,11 @@ impl Due {
 }
 
 impl Pending {
+    /// Whether it must wait for the turn to evict.
+    pub fn takes_a_turn(&self) -> bool {
+        self.drained || (self.step.kind == StepKind::Evict && self.harm != Harm::Joining)
+    }
+
     fn place(&self) -> (Option<Slot<'_>>, Option<&str>) {
         (Slot::of(&self.step.change), self.step.change.new.as_deref())
     }
@@ -128,6 +143,29 @@ pub(super) struct Member {
     pub told: u64,
     /// It was there before the list that is under way, and has not come in it yet.
     pub unconfirmed: bool,
+}
+
+/// What is remembered of a closed node between its turns.
+#[derive(Clone)]
+pub(super) struct Closed {
+    pub since: Timestamp,
+    /// Its first turn, or its last eviction.
+    pub last_progress: Option<Timestamp>,
+    pub retry_at: Option<Timestamp>,
+    pub obstacles: Vec<Obstacle>,
+    pub is_stalled: bool,
+}
+
+impl Closed {
+    pub fn since(since: Timestamp) -> Self {
+        Self {
+            since,
+            last_progress: None,
+            retry_at: None,
+            obstacles: Vec::new(),
+            is_stalled: false,
+        }
+    }
 }
 
 /// The lists of due changes that nodes share, so that a rollout to thousands costs one.

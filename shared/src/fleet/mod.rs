@@ -32,6 +32,7 @@ mod pace;
 pub mod report;
 mod roster;
 pub mod status;
+mod time;
 pub mod turn;
 mod windows;
 

@@ -12,6 +12,7 @@ use super::{
     member::{Harm, Member, Pending},
 };
 use crate::{
+    input::wording,
     nodes::step::StepKind,
     policy::HoldReason,
     workloads::{ConsequenceId, Site, Workloads},
@@ -67,7 +68,7 @@ impl Fleet {
         reason: HoldReason,
     ) -> bool {
         let rule = pending.step.rule();
-        pending.harm != Harm::Free
+        pending.harm != Harm::Joining
             && self.policy.rollout_of(rule).guards_against(reason)
             && !self.ledger.lets_pass(rule, reason, member.id)
     }
@@ -109,14 +110,15 @@ impl Fleet {
                     !together.contains(&it.id) && self.ledger.counts(rule, &it.node, it.id, now)
                 };
                 let count = together.len() + self.members().filter(was_disrupted).count();
-                over.extend((count > limit).then_some((rule, (count, limit))));
+                if count > limit {
+                    over.insert(rule, (count, limit));
+                }
             }
         }
         let object = |(rule, (count, limit)): (&str, (usize, usize))| {
-            let nodes = if count == 1 { "node" } else { "nodes" };
-            let message = format!(
-                "disruptive changes on {count} {nodes}, and rollout.maxNodes allows {limit}"
-            );
+            let nodes = wording::count(count, "node");
+            let message =
+                format!("disruptive changes on {nodes}, and rollout.maxNodes allows {limit}");
             Objection::to_rule(rule, reason, message)
         };
         over.into_iter().map(object).collect()

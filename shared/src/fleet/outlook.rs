@@ -174,7 +174,7 @@ impl Fleet {
             (kind, _) if kind.lifts() => Harm::Harmless,
             // Pods come and go while it is held, so it is judged anew when the hold ends.
             (_, Guard::Workloads) if held => Harm::Unjudged,
-            _ if member.joining.frees(guard) && !held => Harm::Free,
+            _ if member.joining.frees(guard) && !held => Harm::Joining,
             (
                 StepKind::AddSoftTaint | StepKind::AddHardTaint | StepKind::CloseGate { .. },
                 Guard::Nodes,

@@ -93,13 +93,6 @@ impl Pace {
         self.waiting.retain(|_, nodes| !nodes.is_empty());
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.state == State::Idle
-            && !self.is_taken
-            && self.our_claim().is_none()
-            && self.waiting.is_empty()
-    }
-
     pub fn next(&mut self, now: Timestamp) -> Option<Move> {
         match self.state {
             _ if self.is_taken => return None,

@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    drain::drained,
     emptying::Obstacle,
     engine::Fleet,
     ledger,
@@ -78,7 +77,9 @@ impl Fleet {
     /// The nodes that are closed for a drain, also one that stands still or is made by hand.
     pub fn drains(&self) -> Vec<DrainReport> {
         let report = |member: &Member| {
-            let rule = drained(member)
+            let rule = member
+                .due
+                .drained()
                 .next()
                 .filter(|_| member.closed.is_some())
                 .map(|it| it.step.rule().to_owned());

@@ -6,7 +6,6 @@ use jiff::Timestamp;
 
 use super::{
     backoff::fingerprint,
-    dispatch::takes_a_turn,
     engine::Fleet,
     ledger::{NodeId, NodeSet},
     member::{Member, Phase},
@@ -85,7 +84,7 @@ impl Fleet {
         let mut evictions = member
             .due
             .all()
-            .filter(|pending| takes_a_turn(pending) && !pending.drained);
+            .filter(|pending| pending.takes_a_turn() && !pending.drained);
         if evictions.any(|pending| member.node.shows(&pending.step.change)) {
             self.pace.saw_eviction(now);
         }
@@ -220,8 +219,8 @@ impl Fleet {
             return;
         };
         let skipped: Vec<_> = outlook.skipped.iter().map(ToString::to_string).collect();
-        let print = fingerprint(&(&outlook.audit, skipped, outlook.unreadable.is_some()));
-        if std::mem::replace(&mut member.told, print) == print {
+        let findings = fingerprint(&(&outlook.audit, skipped, outlook.unreadable.is_some()));
+        if std::mem::replace(&mut member.told, findings) == findings {
             return;
         }
         for change in outlook.audit.iter().cloned() {

@@ -6,4 +6,5 @@ pub mod invalid;
 pub mod printable;
 pub mod text;
 pub mod time;
+pub mod wording;
 pub mod yaml;

@@ -32,16 +32,8 @@ pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Invalid> {
         budget.max_total_scalar_bytes = text.len().saturating_mul(2).max(8 << 20);
         budget.enforce_alias_anchor_ratio = false;
     }
-    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        let mut invalid = explain(&error);
-        if invalid.hint.as_deref() == Some(SYNTAX_HINT) {
-            invalid.hint = Some(syntax_hint(text).into());
-        }
-        invalid
-    })
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| explain(&error, text))
 }
-
-const SYNTAX_HINT: &str = "check the indentation, brackets and quotes there";
 
 /// Names what pasting or an editor may have left in text that does not parse.
 fn syntax_hint(text: &str) -> &'static str {
@@ -62,7 +54,7 @@ fn syntax_hint(text: &str) -> &'static str {
     {
         "indent with spaces, not tabs"
     } else {
-        SYNTAX_HINT
+        "check the indentation, brackets and quotes there"
     }
 }
 
@@ -95,9 +87,9 @@ pub(crate) fn place(location: Location) -> Place {
     }
 }
 
-fn explain(error: &Error) -> Invalid {
+fn explain(error: &Error, text: &str) -> Invalid {
     let mut invalid = match error.without_snippet() {
-        Error::AliasError { error, .. } => explain(error),
+        Error::AliasError { error, .. } => explain(error, text),
         Error::SerdeUnknownField {
             field, expected, ..
         } => Invalid::new(format!("unknown field {field:?}")).hint(suggest(field, expected)),
@@ -134,7 +126,7 @@ fn explain(error: &Error) -> Invalid {
             let message = message
                 .rsplit_once(" at line ")
                 .map_or(&*message, |(cause, _)| cause);
-            Invalid::new(message).hint(SYNTAX_HINT)
+            Invalid::new(message).hint(syntax_hint(text))
         }
     };
     invalid.message = shorten(invalid.message, 300);
@@ -153,7 +145,7 @@ mod tests {
     }
 
     #[test]
-    fn markers_comments_and_empty_documents_are_passed_by() {
+    fn markers_comments_and_empty_documents_are_skipped() {
         assert_eq!(
             read("# c\n---\n\na: no # d\n---\n# e\n...\n"),
             Ok(json!({"a": "no"}))

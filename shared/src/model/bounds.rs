@@ -33,12 +33,15 @@ pub(crate) fn starts_with_sign(text: &str) -> bool {
 impl<M: Measure> Bounds<M> {
     pub fn admit(&self, value: &M) -> bool {
         self.0.iter().all(|bound| {
-            let side = match value.against(&bound.measure) {
-                Ordering::Less => '<',
-                Ordering::Equal => '=',
-                Ordering::Greater => '>',
-            };
-            bound.sign.contains(side) != bound.sign.starts_with('!')
+            let order = value.against(&bound.measure);
+            match bound.sign {
+                ">=" => order.is_ge(),
+                "<=" => order.is_le(),
+                ">" => order.is_gt(),
+                "<" => order.is_lt(),
+                "!=" => order.is_ne(),
+                _ => order.is_eq(),
+            }
         })
     }
 

@@ -98,6 +98,11 @@ impl fmt::Display for Glob {
     }
 }
 
+/// One text that the pattern matches, by which to check that any valid key or value can.
+pub(crate) fn sample(pattern: &str) -> String {
+    pattern.replace(['*', '?'], "x")
+}
+
 fn has_wildcard(text: &str) -> bool {
     text.contains(['*', '?'])
 }
@@ -168,7 +173,7 @@ impl FromStr for KeyPattern {
         let wild = has_wildcard(text);
         if !wild {
             key::check(text)?;
-        } else if key::check(&text.replace(['*', '?'], "x")).is_err() {
+        } else if key::check(&sample(text)).is_err() {
             return Err(
                 Invalid::new(format!("the pattern {text:?} can match no key"))
                     .hint("write a key with '*' or '?' in it, as in example.com/*"),

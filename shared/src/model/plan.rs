@@ -98,14 +98,21 @@ impl Change {
         self.field == Field::Annotation && self.key == crate::model::key::RECORD_ANNOTATION
     }
 
+    /// The taint that this adds or gives a new value.
+    pub(crate) fn new_taint(&self) -> Option<Taint> {
+        Some(Taint {
+            effect: self.effect?,
+            value: self.new.clone()?,
+            key: self.key.clone(),
+        })
+    }
+
     /// The `NoExecute` taint that this adds or gives a new value, which evicts pods at once.
     pub fn evicting_taint(&self) -> Option<Taint> {
-        let effect = self.effect.filter(|effect| *effect == Effect::NoExecute)?;
-        Some(Taint {
-            key: self.key.clone(),
-            value: self.new.clone()?,
-            effect,
-        })
+        match self.effect {
+            Some(Effect::NoExecute) => self.new_taint(),
+            _ => None,
+        }
     }
 
     /// The entry as it ends up, or as it was if it is removed: `taint a=b:NoSchedule`.
@@ -187,11 +194,17 @@ impl Plan {
     /// Plans the way from the annotations `old` to `new`. Their values are left out of the changes,
     /// because on a Secret they can hold its data.
     pub fn annotations(&mut self, old: &Map, new: &Map) {
-        let first = self.changes.len();
         let changes = map_changes(Field::Annotation, old, new);
-        self.entries(&["metadata", "annotations"], !old.is_empty(), changes);
-        let hidden: Vec<_> = self.changes.drain(first..).map(Change::hidden).collect();
-        self.changes.extend(hidden);
+        self.hidden_entries(&["metadata", "annotations"], !old.is_empty(), changes);
+    }
+
+    /// As [`Self::entries`], but only the patch has the values.
+    pub(crate) fn hidden_entries(&mut self, path: &[&str], filled: bool, changes: Vec<Change>) {
+        let first = self.changes.len();
+        self.entries(path, filled, changes);
+        for change in &mut self.changes[first..] {
+            (change.old, change.new) = (None, None);
+        }
     }
 
     /// Makes `changes` in the map at `path`. The API server leaves an empty map out, so one that is

@@ -172,10 +172,11 @@ impl<'a> Parser<'a> {
     }
 
     fn eat(&mut self, symbol: &str) -> bool {
-        self.peek()
-            .strip_prefix(symbol)
-            .map(|rest| self.rest = rest)
-            .is_some()
+        let Some(rest) = self.peek().strip_prefix(symbol) else {
+            return false;
+        };
+        self.rest = rest;
+        true
     }
 
     fn word(&mut self) -> &'a str {

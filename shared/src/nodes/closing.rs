@@ -85,14 +85,10 @@ impl<'a> Desired<'a> {
             // Anyone who can write the node can write such an entry, so it shields no taint from a rule.
             let is_forbidden = want.is_some_and(|want| matches!(want.reason, Reason::Absent))
                 && slot.key != DRAINING_TAINT;
-            let stands_still = self.is_frozen(slot, &entry.rule)
+            let stands_still = self.is_exempt(slot, &entry.rule)
                 || (self.policy.is_paused() && !self.ended.contains(&&*entry.rule));
             if is_ours && !stands_still && self.moment.old().is_none() {
-                let want = Want {
-                    value: None,
-                    rule: &entry.rule,
-                    reason: Reason::DrainOver,
-                };
+                let want = Want::absent(&entry.rule, Reason::DrainOver);
                 self.wants.insert(slot.borrowed(), want);
             } else if is_ours || !is_forbidden {
                 self.wants.remove(slot);

@@ -51,6 +51,16 @@ pub(crate) struct Want<'a> {
     pub reason: Reason<'a>,
 }
 
+impl<'a> Want<'a> {
+    pub fn absent(rule: &'a str, reason: Reason<'a>) -> Self {
+        Self {
+            value: None,
+            rule,
+            reason,
+        }
+    }
+}
+
 /// An entry with `${KEY}` that could not be applied to a node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 pub struct Skipped {
@@ -140,7 +150,7 @@ impl<'a> Desired<'a> {
         self.skipped.clear();
 
         self.spare_audited();
-        self.spare_frozen();
+        self.spare_exempt();
         for at in self.policy.index.candidates(&self.node.labels) {
             let rule = &self.policy.nodes[at];
             if !rule.active.is_open(self.when) {
@@ -154,11 +164,11 @@ impl<'a> Desired<'a> {
                     self.leave_undecided(rule);
                 }
             }
-            self.freeze();
+            self.drop_exempt();
         }
         self.skip_oversized();
         self.match_absent_patterns();
-        self.freeze();
+        self.drop_exempt();
         self.remove_expired();
         self.clean_up();
         self.clean_up_after_windows();
@@ -273,40 +283,28 @@ impl<'a> Desired<'a> {
             }
         }
         for slot in rule.absent.literals().filter(|_| enforced) {
-            self.wants.insert(
-                slot,
-                Want {
-                    value: None,
-                    rule: &rule.name,
-                    reason: Reason::Absent,
-                },
-            );
+            self.wants
+                .insert(slot, Want::absent(&rule.name, Reason::Absent));
         }
-        if let Some(gate) = rule
-            .gate
-            .as_ref()
-            .filter(|gate| enforced || !self.wants.contains_key(&gate.slot()))
+        if let Some(gate) = &rule.gate
+            && (enforced || !self.wants.contains_key(&gate.slot()))
         {
-            let stage = gate.judge(self.node, self.record, self.moment, enforced);
-            if let (Stage::Closed, Moment::Observed(facts)) = (stage, self.moment) {
-                self.look_again_at(gate.fitness(self.node, facts).known_at());
-            }
-            let value = (stage == Stage::Closed).then(|| {
-                self.node
-                    .get(&gate.slot())
-                    .unwrap_or(&gate.taint.value)
-                    .into()
-            });
-            let reason = Reason::Gate { gate, stage };
-            self.wants.insert(
-                gate.slot(),
-                Want {
-                    value,
-                    rule: &rule.name,
-                    reason,
-                },
-            );
+            self.run_gate(gate, &rule.name, enforced);
         }
+    }
+
+    fn run_gate(&mut self, gate: &'a Gate, rule: &'a str, enforced: bool) {
+        let stage = gate.judge(self.node, self.record, self.moment, enforced);
+        if let (Stage::Closed, Moment::Observed(facts)) = (stage, self.moment) {
+            self.look_again_at(gate.fitness(self.node, facts).known_at());
+        }
+        let value = self.node.get(&gate.slot()).unwrap_or(&gate.taint.value);
+        let want = Want {
+            value: (stage == Stage::Closed).then(|| value.into()),
+            rule,
+            reason: Reason::Gate { gate, stage },
+        };
+        self.wants.insert(gate.slot(), want);
     }
 
     fn fill_in(&self, present: &'a Present) -> Result<(Slot<'a>, Cow<'a, str>), String> {
@@ -347,17 +345,15 @@ impl<'a> Desired<'a> {
 
     fn match_absent_patterns(&mut self) {
         for rule in self.matched.iter().rev().copied() {
-            if !rule.absent.has_wildcard() || !self.policy.enforces(rule.mode, self.audit) {
+            if !rule.absent.has_wildcard() || !self.enforces(rule) {
                 continue;
             }
             for (slot, _) in self.node.entries() {
                 let read = self.policy.is_read(&slot);
                 if !read && !self.spared.contains(&slot) && rule.absent.covers(&slot) {
-                    self.wants.entry(slot).or_insert(Want {
-                        value: None,
-                        rule: &rule.name,
-                        reason: Reason::Absent,
-                    });
+                    self.wants
+                        .entry(slot)
+                        .or_insert(Want::absent(&rule.name, Reason::Absent));
                 }
             }
         }
@@ -369,14 +365,11 @@ impl<'a> Desired<'a> {
         };
         for (slot, entry) in &record.entries {
             if self.node.get(slot) == Some(&entry.value) && !self.spared.contains(slot) {
-                let want = Want {
-                    value: None,
-                    rule: &entry.rule,
-                    reason: match self.has_cleared(slot, entry) {
-                        true => Reason::Lapsed,
-                        false => Reason::CleanUp { gate: entry.gate },
-                    },
+                let reason = match self.has_cleared(slot, entry) {
+                    true => Reason::Lapsed,
+                    false => Reason::CleanUp { gate: entry.gate },
                 };
+                let want = Want::absent(&entry.rule, reason);
                 self.wants.entry(slot.borrowed()).or_insert(want);
             }
         }
@@ -388,11 +381,7 @@ impl<'a> Desired<'a> {
             return;
         }
         if has_join_guard(self.node) || self.wants.contains_key(&JOIN_GUARD_SLOT) {
-            let want = Want {
-                value: None,
-                rule: JOIN_GUARD_RULE,
-                reason: Reason::JoinGuard,
-            };
+            let want = Want::absent(JOIN_GUARD_RULE, Reason::JoinGuard);
             self.wants.insert(JOIN_GUARD_SLOT.clone(), want);
         }
     }

@@ -69,23 +69,7 @@ impl<'a> Draft<'a> {
     /// node will really have. At an update, what `old` had is being restored, not added.
     pub fn record(&self, desired: &'a Desired, old: Option<&Node>) -> Option<Record<'a>> {
         let mut next: Record<'a> = desired.record?.clone();
-        let cleans_up = desired.policy.cleans_up(desired.audit);
-        next.entries
-            .retain(|slot, entry| match desired.wants.get(slot) {
-                Some(want) if want.value.is_some() => true,
-                None if !cleans_up || desired.spared.contains(slot) => true,
-                _ => self.get(slot) == Some(&entry.value),
-            });
-        next.expiries
-            .retain(|slot, expiry| self.get(slot) == Some(&expiry.value));
-        let gates = &desired.policy.index.gate_taints;
-        next.passed.retain(|slot| {
-            !cleans_up
-                || slot
-                    .kind
-                    .effect()
-                    .is_some_and(|effect| gates.contains(&(slot.key.to_string(), effect)))
-        });
+        self.drop_outdated(&mut next, desired);
 
         for (slot, want) in desired
             .wants
@@ -131,6 +115,28 @@ impl<'a> Draft<'a> {
         Some(next)
     }
 
+    /// Drops from the record what the node will no longer have, and the gates that no rule has.
+    fn drop_outdated(&self, record: &mut Record<'a>, desired: &'a Desired) {
+        let cleans_up = desired.policy.cleans_up(desired.audit);
+        record
+            .entries
+            .retain(|slot, entry| match desired.wants.get(slot) {
+                Some(want) if want.value.is_some() => true,
+                None if !cleans_up || desired.spared.contains(slot) => true,
+                _ => self.get(slot) == Some(&entry.value),
+            });
+        record
+            .expiries
+            .retain(|slot, expiry| self.get(slot) == Some(&expiry.value));
+        if cleans_up {
+            let gates = &desired.policy.index.gate_taints;
+            record.passed.retain(|slot| {
+                let effect = slot.kind.effect();
+                effect.is_some_and(|effect| gates.contains(&(slot.key.to_string(), effect)))
+            });
+        }
+    }
+
     /// The plan, which leaves the record's annotation as it is.
     pub fn plan(&self) -> Plan {
         let (mut taints, mut labels, mut annotations) = (Vec::new(), Vec::new(), Vec::new());
@@ -151,13 +157,7 @@ impl<'a> Draft<'a> {
                 self.steps
                     .contains_key(&Slot::taint(&taint.key, taint.effect))
             };
-            let set = taints.iter().filter_map(|change| {
-                Some(Taint {
-                    key: change.key.clone(),
-                    value: change.new.clone()?,
-                    effect: change.effect?,
-                })
-            });
+            let set = taints.iter().filter_map(Change::new_taint);
             let desired: Vec<_> = self
                 .node
                 .taints()
@@ -207,13 +207,8 @@ impl<'a> Draft<'a> {
             record,
         ) && (record.is_none() || size <= MAX_ANNOTATION_BYTES)
         {
-            plan.entries(
-                &ANNOTATIONS,
-                self.has_annotations() || others > 0,
-                vec![change],
-            );
-            let shown = plan.changes.pop().map(Change::hidden);
-            plan.changes.extend(shown);
+            let is_filled = self.has_annotations() || others > 0;
+            plan.hidden_entries(&ANNOTATIONS, is_filled, vec![change]);
         }
         plan
     }

@@ -36,11 +36,7 @@ impl Desired<'_> {
         for slot in self.expired.difference(&self.spared) {
             let is_wanted = self.wants.get(slot).is_some_and(|it| it.value.is_some());
             if !is_wanted {
-                let want = Want {
-                    value: None,
-                    rule: EXPIRY_RULE,
-                    reason: Reason::Lapsed,
-                };
+                let want = Want::absent(EXPIRY_RULE, Reason::Lapsed);
                 self.wants.insert(slot.clone(), want);
             }
         }

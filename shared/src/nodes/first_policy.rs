@@ -1,6 +1,9 @@
 //! A commented policy that describes a fleet as it is.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -12,7 +15,11 @@ use super::{
     pools::{Entry, Pool, Pools},
 };
 use crate::{
-    input::{invalid::Invalid, printable::printable},
+    input::{
+        invalid::Invalid,
+        printable::printable,
+        wording::{count, first_of},
+    },
     model::{gate::GateFacts, key, node::Node, plan::Change},
     policy::{LintId, Policy},
 };
@@ -67,8 +74,9 @@ impl FirstPolicy {
 
         let policy = load(&mut rules)?;
         for lint in policy.lints() {
-            let rule = rules.iter_mut().filter(|rule| rule.name == lint.rule);
-            rule.for_each(|rule| _ = rule.acknowledged.insert(lint.id.to_string()));
+            if let Some(rule) = rules.iter_mut().find(|rule| rule.name == lint.rule) {
+                rule.acknowledged.insert(lint.id.to_string());
+            }
         }
         Ok(Self {
             text: render(&rules, &remarks),
@@ -136,10 +144,7 @@ fn pool_rule<'a>(pool: &Pool<'a>, by: &[&str]) -> Result<Rule<'a>, String> {
             .join(" "));
     }
 
-    let mut comments = vec![match pool.nodes.len() {
-        1 => "1 node.".to_owned(),
-        nodes => format!("{nodes} nodes."),
-    }];
+    let mut comments = vec![format!("{}.", count(pool.nodes.len(), "node"))];
     comments.extend(left_out);
     for deviation in pool.deviations.iter().take(NAMED) {
         let how = [("lacks", &deviation.lacks), ("has", &deviation.has)].into_iter();
@@ -248,17 +253,8 @@ fn name_uniquely(rules: &mut [Rule]) {
     }
 }
 
-fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let mut items = items.into_iter();
-    let shown: Vec<_> = items
-        .by_ref()
-        .take(NAMED)
-        .map(|it| it.to_string())
-        .collect();
-    match items.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
+fn some_of(items: impl IntoIterator<Item = impl Display>) -> String {
+    first_of(items, NAMED, ", ")
 }
 
 /// Every key, value and name is quoted, so that YAML reads each as the text that it is.

@@ -1,16 +1,16 @@
 //! What the policy wants of one node, and the patch that makes it so.
 
+mod annotation_limit;
 pub mod closing;
 pub(crate) mod desired;
 pub(crate) mod draft;
+mod exempt;
 pub mod expiry;
 pub mod explain;
 pub mod first_policy;
-mod frozen;
 pub(crate) mod joining;
 pub mod node_plan;
 pub mod pools;
-mod room;
 pub(crate) mod step;
 mod undecided;
 mod window_end;

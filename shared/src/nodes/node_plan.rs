@@ -115,6 +115,22 @@ impl Policy {
         planned
     }
 
+    /// What it would want of the node if that registered anew, with every rule in force.
+    pub(crate) fn observe_anew<'a>(
+        &'a self,
+        node: &'a Node,
+        record: Option<&'a Record<'a>>,
+    ) -> Desired<'a> {
+        Desired::of(
+            self,
+            node,
+            record,
+            Moment::Registering,
+            Audit::Ignored,
+            When::Anytime,
+        )
+    }
+
     /// What it wants of a node that exists.
     pub(crate) fn observe<'a>(
         &'a self,

@@ -1,6 +1,7 @@
 //! A fleet as pools: what the nodes of each share, and which of them differ.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     fmt,
 };
@@ -149,7 +150,7 @@ impl<'a> Pools<'a> {
         let individual = individual_labels(groups.values());
         let pool = |(label, nodes)| Pool::of(label, nodes, &individual);
         let mut pools: Vec<_> = groups.into_iter().map(pool).collect();
-        pools.sort_by_key(|pool| (pool.label.is_none(), usize::MAX - pool.nodes.len()));
+        pools.sort_by_key(|pool| (pool.label.is_none(), Reverse(pool.nodes.len())));
         Ok(Self { by, pools })
     }
 }
@@ -210,7 +211,8 @@ impl<'a> Pool<'a> {
         for (entry, count) in &counts {
             if let Entry::Label(key, _) = entry {
                 let (carriers, most) = spread.entry(key).or_default();
-                (*carriers, *most) = (*carriers + count, *count.max(most));
+                *carriers += count;
+                *most = (*most).max(*count);
             }
         }
         let varies = |key: &str, (carriers, most)| {
@@ -255,7 +257,7 @@ impl<'a> Pool<'a> {
                 .into_iter()
                 .map(|((lacks, has), nodes)| Deviation { nodes, lacks, has });
         let mut deviations: Vec<_> = deviations.collect();
-        deviations.sort_by_key(|it| (usize::MAX - it.nodes.len(), it.nodes[0]));
+        deviations.sort_by_key(|it| (Reverse(it.nodes.len()), it.nodes[0]));
         Self {
             label,
             nodes,

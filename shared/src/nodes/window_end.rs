@@ -7,8 +7,8 @@ impl<'a> Desired<'a> {
     /// Treats the clean-up after these rules as the end of their windows. Without this it is an
     /// ordinary one, as it must be for an `until` that was already past when it was stored.
     pub fn end_windows(&mut self, rules: Vec<&'a str>) {
-        let entries = self.record.iter().flat_map(|it| it.entries.values());
-        if entries.into_iter().any(|it| rules.contains(&&*it.rule)) {
+        let mut entries = self.record.iter().flat_map(|it| it.entries.values());
+        if entries.any(|it| rules.contains(&&*it.rule)) {
             self.ended = rules;
             self.run_rules();
         }
@@ -28,11 +28,7 @@ impl<'a> Desired<'a> {
                 && self.node.get(slot) == Some(&entry.value)
                 && !is_wanted
             {
-                let want = Want {
-                    value: None,
-                    rule: &entry.rule,
-                    reason: Reason::Lapsed,
-                };
+                let want = Want::absent(&entry.rule, Reason::Lapsed);
                 self.wants.insert(slot.borrowed(), want);
             }
         }

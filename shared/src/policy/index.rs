@@ -8,6 +8,7 @@ use crate::{
     model::{
         condition::ConditionTest,
         facts::Reads,
+        gate::Gate,
         selector::Test,
         slot::{Slot, SlotKind},
         taint::Effect,
@@ -77,17 +78,15 @@ impl Index {
             }
             index.enter_facts(rule);
             index.by_name.insert(rule.name.clone(), at);
-            index
-                .audited
-                .extend((rule.mode == Mode::Audit).then_some(at));
-            index
-                .protecting
-                .extend(rule.protect.is_some().then_some(at));
-            index.gate_taints.extend(
-                rule.gate
-                    .as_ref()
-                    .map(|gate| (gate.taint.key.clone(), gate.taint.effect)),
-            );
+            if rule.mode == Mode::Audit {
+                index.audited.push(at);
+            }
+            if rule.protect.is_some() {
+                index.protecting.push(at);
+            }
+            if let Some(Gate { taint, .. }) = &rule.gate {
+                index.gate_taints.insert((taint.key.clone(), taint.effect));
+            }
         }
         let names = rules
             .iter()

@@ -7,11 +7,11 @@ mod included;
 mod index;
 mod lint;
 mod load;
-mod match_syntax;
+
 mod matching;
 mod normal;
 mod order;
-mod reach;
+
 mod rollout;
 mod rule;
 mod schema;

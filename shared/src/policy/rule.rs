@@ -222,6 +222,22 @@ impl NodeRule {
         self.may_set(slot) || self.absent.literals().any(|named| named == *slot)
     }
 
+    /// Whether it could set or remove a key that `other` protects. In doubt, it could.
+    pub(crate) fn may_change_keys_of(&self, other: &Self) -> bool {
+        let Some(protected) = other.protect.as_ref().map(|protect| &protect.keys) else {
+            return false;
+        };
+        let label = |key: &str| protected.labels.iter().any(|it| it.could_meet(key));
+        let taint = |key: &str| protected.taints.iter().any(|it| it.key.could_meet(key));
+        self.present.iter().any(|present| {
+            let key = present.key.as_pattern();
+            (present.kind == SlotKind::Label && label(&key))
+                || (present.kind.effect().is_some() && taint(&key))
+        }) || self.absent.labels.iter().any(|it| label(it.as_str()))
+            || self.absent.taints.iter().any(|it| taint(it.key.as_str()))
+            || self.gate.iter().any(|gate| taint(&gate.taint.key))
+    }
+
     fn setting(&self, slot: &Slot) -> impl Iterator<Item = &Present> {
         let present = self.present.iter();
         present.filter(|present| present.kind == slot.kind && present.key.could_give(&slot.key))

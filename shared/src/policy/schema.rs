@@ -4,10 +4,7 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema};
 
-use super::{
-    match_syntax::Patterns,
-    syntax::{self, At, Entries, Scalar, TextOr},
-};
+use super::syntax::{self, At, Entries, Patterns, Scalar, TextOr};
 
 pub fn schema() -> serde_json::Value {
     schema_of::<syntax::Policy>()

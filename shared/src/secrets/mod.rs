@@ -9,3 +9,4 @@ pub mod rules;
 pub mod tls;
 pub mod uses;
 pub mod value;
+mod violation;

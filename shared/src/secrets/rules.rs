@@ -1,20 +1,18 @@
-//! Runs the Secret rules: the metadata that a Secret must have, and the checks on its values.
+//! Runs the Secret rules: the metadata that a Secret must have.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use jiff::Timestamp;
-
+pub use super::violation::Violation;
 use crate::{
     model::{
-        object::{MAX_ANNOTATION_BYTES, Object},
+        object::{MAX_ANNOTATION_BYTES, Object, TextMap},
         plan::{Change, Field, Plan},
     },
-    policy::{Audit, Edits, Match, Policy, SecretRule, Severity},
-    secrets::{check, last_applied, tls},
+    policy::{Audit, Edits, Match, Policy, SecretRule},
+    secrets::last_applied,
 };
 
-/// Whether the chart keeps this Secret from the webhook, so that `policy sync` should pass it by too.
+/// Whether the chart keeps this Secret from the webhook, so that `policy sync` should skip it too.
 pub fn is_exempt(secret: &Object, excluded_namespaces: &[String]) -> bool {
     let mut excluded = excluded_namespaces.iter();
     excluded.any(|name| name == secret.namespace()) || secret.secret_type() == "helm.sh/release.v1"
@@ -27,23 +25,6 @@ pub struct SecretPlan {
     pub audit: Vec<Change>,
 }
 
-/// A value that fails a rule's check.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct Violation {
-    pub rule: String,
-    /// Names the key, never the value.
-    pub problem: String,
-    /// The rule says `deny`, not `warn`.
-    pub deny: bool,
-    pub audit: bool,
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "rule {:?}: {}", self.rule, self.problem)
-    }
-}
-
 /// Keys with the value that a rule wants, or `None` for absent, and that rule.
 type Wants<'a> = BTreeMap<&'a str, (Option<&'a str>, &'a str)>;
 
@@ -52,7 +33,7 @@ impl Object<'_> {
         self.metadata.namespace.as_deref().unwrap_or_default()
     }
 
-    fn secret_type(&self) -> &str {
+    pub(super) fn secret_type(&self) -> &str {
         self.secret_type
             .as_deref()
             .filter(|name| !name.is_empty())
@@ -175,80 +156,11 @@ impl Policy {
                 .or_insert((Some(blanked), &rule.name));
         }
         let mut annotations = changes(Field::Annotation, &annotations, |key| stored.get(key));
-        // Annotations that do not fit would make the API server refuse the whole write.
-        let size = |key: &str, value: &Option<String>| {
-            value.as_ref().map_or(0, |value| key.len() + value.len())
-        };
-        let before: usize = stored
-            .iter()
-            .map(|(key, value)| key.len() + value.len())
-            .sum();
-        let after = annotations.iter().fold(before, |sum, change| {
-            sum + size(&change.key, &change.new) - size(&change.key, &change.old)
-        });
-        if after > MAX_ANNOTATION_BYTES {
-            annotations
-                .retain(|change| size(&change.key, &change.new) <= size(&change.key, &change.old));
-        }
+        drop_oversized(&mut annotations, stored);
         [
             changes(Field::Label, &labels, |key| secret.label(key)),
             annotations,
         ]
-    }
-
-    /// Checks the values that `secret` has and `old` does not.
-    pub fn check_secret(
-        &self,
-        secret: &Object,
-        old: Option<&Object>,
-        now: Timestamp,
-    ) -> Vec<Violation> {
-        let is_new = |key: &str| old.is_none_or(|old| old.data.get(key) != secret.data.get(key));
-        let bytes = |key: &str| {
-            secret
-                .data
-                .get(key)
-                .and_then(|value| BASE64_STANDARD.decode(value).ok())
-                .unwrap_or_default()
-        };
-        let newlines = std::cell::LazyCell::new(|| -> Vec<String> {
-            let keys = secret.data.iter().map(|(key, _)| key);
-            let keys = keys.filter(|key| is_new(key) && check::has_trailing_newline(&bytes(key)));
-            keys.map(|key| format!("the value of {key:?} is one line that ends in a newline"))
-                .collect()
-        });
-        let tls = std::cell::LazyCell::new(|| -> Vec<String> {
-            if secret.secret_type() != "kubernetes.io/tls"
-                || !(is_new("tls.crt") || is_new("tls.key"))
-            {
-                return Vec::new();
-            }
-            let (certificate, key) = (bytes("tls.crt"), bytes("tls.key"));
-            // Issuers create the Secret with both empty, and fill it in later.
-            let placeholder = certificate.is_empty() && key.is_empty();
-            let problem = tls::check(&certificate, &key, now)
-                .err()
-                .filter(|_| !placeholder);
-            problem.iter().map(ToString::to_string).collect()
-        });
-        let mut violations = Vec::new();
-        for rule in self.secrets.iter().filter(|rule| rule.holds_for(secret)) {
-            let mut report = |severity, problems: &[String]| {
-                violations.extend(problems.iter().map(|problem| Violation {
-                    rule: rule.name.clone(),
-                    problem: problem.clone(),
-                    deny: severity == Severity::Deny,
-                    audit: !self.enforces(rule.mode, Audit::Honoured),
-                }));
-            };
-            if rule.trailing_newline != Severity::Allow {
-                report(rule.trailing_newline, &newlines);
-            }
-            if rule.invalid_tls != Severity::Allow {
-                report(rule.invalid_tls, &tls);
-            }
-        }
-        violations
     }
 }
 
@@ -285,4 +197,23 @@ fn changes<'s>(
         })
     };
     wants.iter().filter_map(change).collect()
+}
+
+/// Keeps only the changes that take no more room, if all would not fit: the API server would refuse
+/// the whole write.
+fn drop_oversized(annotations: &mut Vec<Change>, stored: &TextMap) {
+    let size = |key: &str, value: &Option<String>| {
+        value.as_ref().map_or(0, |value| key.len() + value.len())
+    };
+    let before: usize = stored
+        .iter()
+        .map(|(key, value)| key.len() + value.len())
+        .sum();
+    let after = annotations.iter().fold(before, |sum, change| {
+        sum + size(&change.key, &change.new) - size(&change.key, &change.old)
+    });
+    if after > MAX_ANNOTATION_BYTES {
+        annotations
+            .retain(|change| size(&change.key, &change.new) <= size(&change.key, &change.old));
+    }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Serialize, Serializer};
 
 use super::pod::Owner;
+use crate::input::wording::first_of;
 
 /// In the order in which a preview lists them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -114,17 +115,7 @@ impl fmt::Display for Consequence {
     }
 }
 
-/// `1 node`, `2 nodes`.
-pub(super) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// The first few of these, and how many more there are.
-pub(super) fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>, joint: &str) -> String {
-    let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(3).map(|it| it.to_string()).collect();
-    match items.count() {
-        0 => shown.join(joint),
-        more => format!("{} and {more} more", shown.join(joint)),
-    }
+/// As many of these as a consequence's message names.
+pub(super) fn some_of(items: impl IntoIterator<Item = impl fmt::Display>, joint: &str) -> String {
+    first_of(items, 3, joint)
 }

@@ -243,6 +243,8 @@ impl Workloads {
 fn share<T: Clone + Eq + Hash>(known: &mut HashSet<T>, value: &mut T) {
     match known.get(value) {
         Some(same) => *value = same.clone(),
-        None => drop(known.insert(value.clone())),
+        None => {
+            known.insert(value.clone());
+        }
     }
 }

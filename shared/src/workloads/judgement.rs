@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
     budget,
-    consequence::{Consequence, ConsequenceId, count, some_of},
+    consequence::{Consequence, ConsequenceId, some_of},
     displacement::{Displaced, Fate},
     eviction::{self, Eviction},
     inventory::Workloads,
@@ -15,6 +15,7 @@ use super::{
     site::{Site, leaves_load_balancers},
     stranding::Stranding,
 };
+use crate::input::wording::count;
 
 /// A displaced pod to which something happens.
 struct Outcome<'a> {

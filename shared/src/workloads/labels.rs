@@ -22,10 +22,10 @@ impl Labels {
     fn from_sorted<'a>(labels: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
         let mut text = String::new();
         let append = |(key, value): (&str, &str)| {
-            ["", key, value].map(|part| {
-                text.push_str(part);
-                text.len() as u32
-            })
+            let start = text.len();
+            text.push_str(key);
+            text.push_str(value);
+            [start, start + key.len(), text.len()].map(|bound| bound as u32)
         };
         let bounds = labels.map(append).collect();
         Self(Arc::new(Packed {

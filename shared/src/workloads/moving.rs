@@ -6,12 +6,12 @@ use std::{
 };
 
 use super::{
-    consequence::{count, some_of},
+    consequence::some_of,
     inventory::Workloads,
     pod::{Owner, Pod},
     site::Site,
 };
-use crate::model::taint::Taint;
+use crate::{input::wording::count, model::taint::Taint};
 
 /// Why a drain does not even ask for a pod's eviction.
 #[derive(Clone, Debug, PartialEq, Eq)]

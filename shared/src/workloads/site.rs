@@ -59,11 +59,7 @@ impl Site {
         for change in of(Field::Taint) {
             let effect = change.effect.unwrap_or_default();
             (site.taints).retain(|taint| taint.effect != effect || taint.key != change.key);
-            site.taints.extend(change.new.clone().map(|value| Taint {
-                key: change.key.clone(),
-                value,
-                effect,
-            }));
+            site.taints.extend(change.new_taint());
         }
         site.taints = hard(site.taints);
         site

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    consequence::{Consequence, ConsequenceId, count, some_of},
+    consequence::{Consequence, ConsequenceId, some_of},
     inventory::Workloads,
     placement::{Misfit, Placement},
     pod::Owner,
@@ -15,6 +15,7 @@ use super::{
     template::Template,
     volume::Reach,
 };
+use crate::input::wording::count;
 
 /// All that decides which nodes a new pod fits.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -32,19 +32,6 @@ pub struct Volume {
     pub(super) reach: Reach,
 }
 
-impl Volume {
-    /// A volume in one zone, bound to this claim.
-    pub fn in_zone(namespace: &str, claim: &str, zone: &str) -> Self {
-        Self {
-            claim: Some((namespace.to_owned(), claim.to_owned())),
-            reach: Reach {
-                affinity: None,
-                topology: vec![Expression::equals(ZONE, zone)],
-            },
-        }
-    }
-}
-
 /// The nodes from which a volume can be used.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Reach {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use nodestamp_shared::policy::{Exemption, Policy};
-use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+use proptest::{collection::vec, prelude::*, sample::select};
 use serde_json::{Value, json};
 
-use crate::properties::{any_node, any_policy, any_rule, edits, words};
+use crate::properties::{any_node, any_policy, any_rule, config, edits, words};
 use crate::support::*;
 
 /// The taints and labels that only one of the two has.
@@ -33,12 +33,7 @@ fn after_edit(policy: &Policy, old: &Value, words: &str) -> Value {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(6902),
-        failure_persistence: None,
-        cases: std::env::var("PROPTEST_CASES").map_or(300, |cases| cases.parse().unwrap()),
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(config())]
 
     #[test]
     fn a_team_file_moves_only_its_keys_and_only_on_its_nodes(

@@ -38,7 +38,7 @@ fn every_part_of_a_match_must_hold() {
 }
 
 #[test]
-fn a_pattern_passes_by_wanted_keys_and_kubectls_annotation() {
+fn a_pattern_skips_wanted_keys_and_kubectls_annotation() {
     let policy = policy(
         "{name: a, annotations: {present: {keep: x}}}, {name: b, annotations: {absent: ['*']}}",
     );

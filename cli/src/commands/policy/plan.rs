@@ -180,7 +180,7 @@ impl Planning<'_> {
             )
             .err();
         let findings = match args.preview.looks() {
-            true => preview.into_findings(),
+            true => preview.findings(),
             false => Findings::default(),
         };
 

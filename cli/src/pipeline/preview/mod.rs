@@ -192,15 +192,7 @@ impl Preview {
         self.consequences.sort();
     }
 
-    pub fn into_findings(self) -> Findings {
-        Findings {
-            consequences: self.consequences,
-            drain_notes: self.drain_notes,
-            consequences_known: self.gaps.is_empty(),
-        }
-    }
-
-    fn findings(&self) -> Findings {
+    pub fn findings(&self) -> Findings {
         Findings {
             consequences: self.consequences.clone(),
             consequences_known: self.gaps.is_empty(),

@@ -204,7 +204,7 @@ fn check_secret_data(secret: &Value) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// Go passes over line ends, which `base64` puts in long output.
+/// Go skips line ends, which `base64` puts in long output.
 pub(super) fn decode_as_go_does(text: &str) -> Option<SecretValue> {
     SecretValue::decode(&text.replace(['\r', '\n'], ""))
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::drained;
 use crate::{
     fleet::{
         engine::{Authority, Fleet},
@@ -23,8 +22,12 @@ impl Fleet {
                 || (guard == Guard::Workloads
                     && !self.answers_for(member, pending, HoldReason::Stranded))
         };
-        let has_agreed =
-            |member: &&Member| drained(member).any(|pending| is_agreed(member, pending));
+        let has_agreed = |member: &&Member| {
+            member
+                .due
+                .drained()
+                .any(|pending| is_agreed(member, pending))
+        };
         let agreed: BTreeSet<_> = self
             .members()
             .filter(has_agreed)
@@ -51,7 +54,7 @@ impl Fleet {
     pub(in crate::fleet) fn forget_finished_drains(&mut self) {
         if self
             .members()
-            .all(|member| drained(member).next().is_none())
+            .all(|member| member.due.drained().next().is_none())
         {
             self.drains.stranded.clear();
             self.drains.moved.clear();
@@ -71,6 +74,9 @@ impl Fleet {
 
     pub(super) fn is_forced(&self, member: &Member) -> bool {
         self.forces_drains
-            || drained(member).all(|pending| self.ledger.forces(pending.step.rule(), member.id))
+            || member
+                .due
+                .drained()
+                .all(|pending| self.ledger.forces(pending.step.rule(), member.id))
     }
 }

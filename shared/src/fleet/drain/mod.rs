@@ -19,12 +19,11 @@ use std::{
 
 use jiff::Timestamp;
 
-pub(super) use self::progress::Closed;
 use super::{
     dispatch::Permit,
     emptying::{Emptying, Moves, Obstacle},
     engine::Fleet,
-    member::{Member, Pending, Phase},
+    member::{Closed, Phase},
     message::{Action, Eviction, EvictionOutcome, Inspection, Listing},
 };
 use crate::{
@@ -344,9 +343,4 @@ impl Fleet {
             drain.stage = stage;
         }
     }
-}
-
-/// The node's changes that wait for a drain.
-pub(super) fn drained(member: &Member) -> impl Iterator<Item = &Pending> {
-    member.due.ahead().filter(|pending| pending.drained)
 }

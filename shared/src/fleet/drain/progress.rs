@@ -4,36 +4,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Stage, drained};
+use super::Stage;
 use crate::fleet::{emptying::Obstacle, engine::Fleet, message::Notice};
 
 /// How long a node that only waits keeps the turn from others.
-const PATIENCE: Duration = Duration::from_secs(60);
+const MAX_IDLE_TURN: Duration = Duration::from_secs(60);
 /// How long after giving the turn up a node asks for it again.
 const RETRY: Duration = Duration::from_secs(3);
-
-/// What is remembered of a closed node between its turns.
-#[derive(Clone)]
-pub(in crate::fleet) struct Closed {
-    pub(super) since: Timestamp,
-    /// Its first turn, or its last eviction.
-    pub(super) last_progress: Option<Timestamp>,
-    pub retry_at: Option<Timestamp>,
-    pub obstacles: Vec<Obstacle>,
-    pub is_stalled: bool,
-}
-
-impl Closed {
-    pub fn since(since: Timestamp) -> Self {
-        Self {
-            since,
-            last_progress: None,
-            retry_at: None,
-            obstacles: Vec::new(),
-            is_stalled: false,
-        }
-    }
-}
 
 impl Fleet {
     pub(super) fn note_progress(&mut self, name: &str, now: Timestamp) {
@@ -52,7 +29,7 @@ impl Fleet {
         let Some(drain) = &mut self.drains.current else {
             return;
         };
-        if !is_blocked && now < drain.waiting_since + PATIENCE {
+        if !is_blocked && now < drain.waiting_since + MAX_IDLE_TURN {
             drain.stage = Stage::Resting {
                 until: now + drain.rest,
             };
@@ -70,7 +47,7 @@ impl Fleet {
         let rule = self
             .members
             .get(name)
-            .and_then(|member| drained(member).next())
+            .and_then(|member| member.due.drained().next())
             .map(|it| it.step.rule().to_owned());
         let rule = rule.unwrap_or_default();
         let timeout = self.policy.rollout_of(&rule).drain_timeout;

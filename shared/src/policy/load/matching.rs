@@ -10,37 +10,39 @@ use crate::{
         condition::ConditionTest,
         facts::InfoField,
         key,
-        pattern::Glob,
+        pattern::{Glob, sample},
         selector::{Operator, Requirement, Selector, Test},
     },
     policy::{
-        match_syntax::{self as written, NodeMatch, Patterns, SecretMatch},
         matching::{Fact, InfoTest, Match, ValueTest},
-        syntax::{self, At, Entries, Scalar, TextOr},
+        syntax::{
+            self, At, Entries, Patterns, Scalar, TextOr,
+            matching::{self as written, NodeMatch, SecretMatch},
+        },
     },
 };
 
+const TO_MATCH_ALL: &str = "leave it out to match everything";
+
 pub fn node_match(written: &Option<At<NodeMatch>>) -> Result<Match, Invalid> {
-    filled(written, "`match`", node_parts).map(Option::unwrap_or_default)
+    filled(written, "`match`", TO_MATCH_ALL, node_parts).map(Option::unwrap_or_default)
 }
 
 pub fn secret_match(written: &Option<At<SecretMatch>>) -> Result<Match, Invalid> {
-    filled(written, "`match`", secret_parts).map(Option::unwrap_or_default)
+    filled(written, "`match`", TO_MATCH_ALL, secret_parts).map(Option::unwrap_or_default)
 }
 
 /// A part that is left out matches everything, and one that is written but empty is a mistake.
 fn filled<T, U: Default + PartialEq>(
     written: &Option<At<T>>,
     what: &str,
+    hint: &str,
     check: impl FnOnce(&T) -> Result<U, Invalid>,
 ) -> Result<Option<U>, Invalid> {
     let Some(written) = written else {
         return Ok(None);
     };
-    let hint = match what {
-        "`except`" => "leave it out to make no exception",
-        _ => "leave it out to match everything",
-    };
+
     written.then(|written| match check(written)? {
         empty if empty == U::default() => Err(Invalid::new(format!("{what} is empty")).hint(hint)),
         checked => Ok(Some(checked)),
@@ -52,7 +54,15 @@ fn listed<T, U: PartialEq>(
     what: &str,
     check: impl FnOnce(&T) -> Result<Vec<U>, Invalid>,
 ) -> Result<Vec<U>, Invalid> {
-    filled(written, what, check).map(Option::unwrap_or_default)
+    filled(written, what, TO_MATCH_ALL, check).map(Option::unwrap_or_default)
+}
+
+fn except<T>(
+    written: &Option<At<Box<T>>>,
+    parts: fn(&T) -> Result<Match, Invalid>,
+) -> Result<Option<Box<Match>>, Invalid> {
+    let hint = "leave it out to make no exception";
+    Ok(filled(written, "`except`", hint, |it| parts(it))?.map(Box::new))
 }
 
 fn node_parts(written: &NodeMatch) -> Result<Match, Invalid> {
@@ -74,7 +84,7 @@ fn node_parts(written: &NodeMatch) -> Result<Match, Invalid> {
             value_tests(entries, key::check_node_annotation, str::parse)
         })?,
         facts,
-        except: filled(&written.except, "`except`", |it| node_parts(it))?.map(Box::new),
+        except: except(&written.except, node_parts)?,
         ..Match::default()
     })
 }
@@ -85,7 +95,7 @@ fn secret_parts(written: &SecretMatch) -> Result<Match, Invalid> {
         names: globs(&written.names)?,
         namespaces: globs(&written.namespaces)?,
         types: globs(&written.types)?,
-        except: filled(&written.except, "`except`", |it| secret_parts(it))?.map(Box::new),
+        except: except(&written.except, secret_parts)?,
         ..Match::default()
     })
 }
@@ -120,7 +130,7 @@ fn value_tests(
 }
 
 fn label_pattern(text: &str) -> Result<Glob, Invalid> {
-    if key::check_value(&text.replace(['*', '?'], "x")).is_err() || text.is_empty() {
+    if key::check_value(&sample(text)).is_err() || text.is_empty() {
         return Err(
             Invalid::new(format!("{text:?} is no pattern for a label's value"))
                 .hint("a pattern has only `*` and `?`; use `except` or `selector` for the rest"),

@@ -11,7 +11,7 @@ use crate::{
         condition::ConditionTest,
         gate::{DaemonSetName, Gate, Until},
         key,
-        pattern::TaintPattern,
+        pattern::{TaintPattern, sample},
         slot::SlotKind,
         taint::{self, Effect, Taint},
         template::Template,
@@ -98,9 +98,7 @@ fn node_annotations(written: &syntax::Labels, rule: &mut NodeRule) -> Result<(),
     }
     rule.absent.annotations = absent_keys(written)?;
     let mut absent = written.absent.iter().flatten();
-    absent.try_for_each(|key| {
-        key.then(|key| key::check_node_annotation(&key.replace(['*', '?'], "x")))
-    })
+    absent.try_for_each(|key| key.then(|key| key::check_node_annotation(&sample(key))))
 }
 
 fn node_taints(written: &syntax::Taints, rule: &mut NodeRule) -> Result<(), Invalid> {

@@ -13,6 +13,7 @@ use crate::{
     input::invalid::{Invalid, suggest},
     model::{
         key,
+        pattern::sample,
         taint::{self, Taint},
         untyped,
     },
@@ -108,13 +109,13 @@ fn listed(noun: &str, items: impl IntoIterator<Item = impl ToString>) -> String 
 }
 
 /// `true`, `false`, or a rule's name.
-enum Verdict<'a> {
+enum ByWhom<'a> {
     None,
     Any,
     Rule(&'a str),
 }
 
-impl<'a> Verdict<'a> {
+impl<'a> ByWhom<'a> {
     fn of(written: Option<&'a Scalar>) -> Self {
         match written.map(|Scalar(text)| text.as_str()) {
             None | Some("false") => Self::None,
@@ -165,7 +166,7 @@ impl Expect {
                 .hint("for a node without any, write absent: {taints: ['*']}"));
         }
         let is_gone =
-            write.new.is_none() || !matches!(Verdict::of(self.denied.as_ref()), Verdict::None);
+            write.new.is_none() || !matches!(ByWhom::of(self.denied.as_ref()), ByWhom::None);
         let problem = if self.is_about_a_fleet() {
             "`held`, `consequences` and `changed` go only with `objects`"
         } else if !self.is_about_a_write() || self.warnings.iter().flatten().any(String::is_empty) {
@@ -186,7 +187,7 @@ impl Expect {
     fn check_entries(&self) -> Result<(), Invalid> {
         given::taints(self.taints.as_ref())?;
         given::labels(self.labels.as_ref())?;
-        let sample = |pattern: &str| pattern.replace(['*', '?'], "x");
+
         for text in self.absent(|it| &it.taints) {
             text.then(|text| key::check(&sample(taint::split(text)?.0)))?;
         }
@@ -228,7 +229,7 @@ impl Expect {
         let by =
             |rule: &str| (denials.iter()).any(|why| why.starts_with(&format!("rule {rule:?}:")));
         let (holds, expected) =
-            Verdict::of(self.denied.as_ref()).judge("denial", !denials.is_empty(), by);
+            ByWhom::of(self.denied.as_ref()).judge("denial", !denials.is_empty(), by);
         found.unless(holds, expected, || listed("denial", denials));
 
         let warnings = || listed("warning", &result.warnings);
@@ -306,7 +307,7 @@ impl Expect {
         if self.held.is_some() {
             let by = |rule: &str| result.holds.iter().any(|(held, _)| held == rule);
             let (holds, expected) =
-                Verdict::of(self.held.as_ref()).judge("hold", !result.holds.is_empty(), by);
+                ByWhom::of(self.held.as_ref()).judge("hold", !result.holds.is_empty(), by);
             // A hold that was found stands, whatever else is unknown.
             let is_certain = result.holds_unknown.is_none() || !result.holds.is_empty();
             found.unless(holds && is_certain, expected, || {

@@ -1,14 +1,9 @@
 //! A rule's `match` as it is written.
 
-use std::fmt;
-
 use schemars::JsonSchema;
-use serde::{
-    Deserialize, Deserializer,
-    de::{SeqAccess, Visitor, value::SeqAccessDeserializer},
-};
+use serde::Deserialize;
 
-use super::syntax::{At, Entries, Scalar, TextOr, Texts, given};
+use super::values::{At, Entries, Patterns, Scalar, TextOr, Texts, given};
 use crate::model::selector::Operator;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -101,34 +96,4 @@ pub struct Expression {
     pub key: At<String>,
     pub operator: Operator,
     pub values: Option<Vec<Scalar>>,
-}
-
-/// One pattern, or a list of which any will do.
-#[derive(Default)]
-pub struct Patterns(pub Vec<Scalar>);
-
-impl<'de> Deserialize<'de> for Patterns {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct PatternsVisitor;
-        impl<'de> Visitor<'de> for PatternsVisitor {
-            type Value = Patterns;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("quoted text or a list")
-            }
-
-            fn visit_str<E>(self, text: &str) -> Result<Patterns, E> {
-                Ok(Patterns(vec![Scalar(text.to_owned())]))
-            }
-
-            fn visit_unit<E>(self) -> Result<Patterns, E> {
-                Ok(Patterns::default())
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Patterns, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(items)).map(Patterns)
-            }
-        }
-        deserializer.deserialize_any(PatternsVisitor)
-    }
 }

@@ -7,19 +7,19 @@ use crate::{
 
 impl Desired<'_> {
     /// Keeps what the exempt rules have added from being cleaned up.
-    pub(super) fn spare_frozen(&mut self) {
+    pub(super) fn spare_exempt(&mut self) {
         let Some(record) = self.record.filter(|_| !self.exemptions.is_empty()) else {
             return;
         };
         for (slot, entry) in &record.entries {
-            if self.is_frozen(slot, &entry.rule) {
+            if self.is_exempt(slot, &entry.rule) {
                 self.spared.insert(slot.borrowed());
             }
         }
     }
 
     /// Drops what the exempt rules want. An earlier rule that they overrode does not get its way.
-    pub(super) fn freeze(&mut self) {
+    pub(super) fn drop_exempt(&mut self) {
         if self.exemptions.is_empty() {
             return;
         }
@@ -28,16 +28,16 @@ impl Desired<'_> {
             Reason::Gate { .. } => want.value.is_some() && self.node.get(slot).is_none(),
             _ => true,
         };
-        let frozen = (self.wants.iter())
-            .filter(|(slot, want)| self.is_frozen(slot, want.rule) && is_dropped(slot, want));
-        let frozen: Vec<_> = frozen.map(|(slot, _)| slot.clone()).collect();
-        for slot in frozen {
+        let exempt = (self.wants.iter())
+            .filter(|(slot, want)| self.is_exempt(slot, want.rule) && is_dropped(slot, want));
+        let exempt: Vec<_> = exempt.map(|(slot, _)| slot.clone()).collect();
+        for slot in exempt {
             self.wants.remove(&slot);
             self.spared.insert(slot);
         }
     }
 
-    pub(super) fn is_frozen(&self, slot: &Slot, rule: &str) -> bool {
+    pub(super) fn is_exempt(&self, slot: &Slot, rule: &str) -> bool {
         self.exemptions.iter().any(|it| it.covers(rule))
             && !(slot.is_label() && self.policy.is_anchor(&slot.key))
     }
