@@ -12,6 +12,8 @@ use crate::{
     model::{key, node::Node},
 };
 
+pub(crate) const STATUSES: [&str; 3] = ["True", "False", "Unknown"];
+
 /// Whether something is true of a node. Of several that must all hold, the least decides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Verdict {
@@ -60,7 +62,6 @@ pub(crate) struct ConditionTest {
 
 impl ConditionTest {
     pub fn new(kind: &str, status: &str) -> Result<Self, Invalid> {
-        const STATUSES: [&str; 3] = ["True", "False", "Unknown"];
         if key::check_annotation(kind).is_err() {
             return Err(Invalid::new(format!("invalid condition type {kind:?}"))
                 .hint("write TYPE=STATUS, as in Ready=True"));

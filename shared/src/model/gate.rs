@@ -4,12 +4,15 @@ use std::{borrow::Cow, fmt};
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::{
-    condition::{ConditionTest, Verdict},
-    node::Node,
-    record::Record,
-    slot::{Slot, SlotKind},
-    taint::{Effect, Taint},
+use crate::{
+    input::duration,
+    model::{
+        condition::{ConditionTest, STATUSES, Verdict},
+        node::Node,
+        record::Record,
+        slot::{Slot, SlotKind},
+        taint::{Effect, Taint},
+    },
 };
 
 /// The key of the `NoSchedule` taint that keeps pods off a node until nodestamp has stamped it.
@@ -131,8 +134,20 @@ impl From<&ConditionTest> for Until {
 }
 
 impl Until {
+    /// The reverse of `from`. It runs at every judgement, so it checks nothing that loading has.
     pub(crate) fn condition(&self) -> Option<ConditionTest> {
-        self.to_string().strip_prefix("condition ")?.parse().ok()
+        let Self::Condition { kind, status } = self else {
+            return None;
+        };
+        let (status, lasting) = status.split_once(" for ").unwrap_or((status, "0"));
+        let negated = status.strip_prefix('!');
+        let status = negated.unwrap_or(status);
+        Some(ConditionTest {
+            kind: kind.clone(),
+            status: STATUSES.into_iter().find(|known| *known == status)?,
+            negated: negated.is_some(),
+            lasting: duration::parse(lasting).ok()?,
+        })
     }
 
     fn verdict(&self, node: &Node, facts: GateFacts) -> Verdict {

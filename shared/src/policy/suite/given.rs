@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     Map,
     input::{duration, invalid::Invalid},
-    model::{key, taint::Taint},
+    model::{condition::STATUSES, key, taint::Taint},
     policy::syntax::{At, Entries, Scalar},
 };
 
@@ -113,7 +113,7 @@ impl GivenNode {
 impl GivenCondition {
     fn object(&self, now: Timestamp) -> Result<Value, Invalid> {
         let status = self.status.then(|Scalar(text)| {
-            let mut statuses = ["True", "False", "Unknown"].into_iter();
+            let mut statuses = STATUSES.into_iter();
             let status = statuses.find(|status| status.eq_ignore_ascii_case(text));
             status.ok_or_else(|| Invalid::new("the status is not True, False or Unknown"))
         })?;
