@@ -14,11 +14,10 @@ use super::{
     ledger::{Hold, Ledger, NodeSet, hold_id, version_of},
     member::{Harm, Member, Pending},
     message::{Action, Notice},
-    objection::Objection,
+    objection::{MAX_MESSAGE_BYTES, Objection},
 };
 use crate::{input::printable::shorten, workloads::Workloads};
 
-const MAX_MESSAGE_BYTES: usize = 400;
 /// If the ledger is lost, an old `--force` must not count again.
 const FORCE_LAPSES: Duration = Duration::from_secs(3600);
 

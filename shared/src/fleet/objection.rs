@@ -12,12 +12,14 @@ use super::{
     member::{Harm, Member, Pending},
 };
 use crate::{
-    input::wording,
+    input::{printable::shorten, wording},
     nodes::step::StepKind,
     policy::HoldReason,
     workloads::{ConsequenceId, Site, Workloads},
 };
 
+/// The most that a hold stores of its message.
+pub(super) const MAX_MESSAGE_BYTES: usize = 400;
 /// The most nodes that one edit may open.
 const MAX_OPENED: usize = 3;
 
@@ -37,6 +39,18 @@ impl Objection {
             message,
             nodes: None,
         }
+    }
+
+    /// Also says how many more workloads are stranded. That is never cut off.
+    fn and_more(mut self, workloads: usize) -> Self {
+        if workloads > 0 {
+            let more = format!(
+                " (and {} stranded)",
+                wording::count(workloads, "more workload")
+            );
+            self.message = shorten(self.message, MAX_MESSAGE_BYTES - more.len()) + &more;
+        }
+        self
     }
 }
 
@@ -203,7 +217,8 @@ impl Fleet {
         };
         let (before, after): (Vec<_>, Vec<_>) = self.members().map(sites).unzip();
 
-        let mut found = Vec::new();
+        // For each rule: the objection for its first consequence, and how many more it has.
+        let mut found: Vec<(Objection, usize)> = Vec::new();
         for consequence in workloads
             .stranded_or_closed(&before, &after)
             .into_iter()
@@ -227,14 +242,28 @@ impl Fleet {
                         .insert(member.id);
                 }
             }
-            found.extend(at_fault.into_iter().map(|(rule, nodes)| Objection {
-                rule,
-                reason,
-                message: consequence.message.clone(),
-                nodes: Some(nodes),
-            }));
+            for (rule, nodes) in at_fault {
+                match found.iter_mut().find(|(first, _)| first.rule == rule) {
+                    Some((first, more)) => {
+                        first.nodes.get_or_insert_default().extend(nodes);
+                        *more += 1;
+                    }
+                    None => {
+                        let first = Objection {
+                            rule,
+                            reason,
+                            message: consequence.message.clone(),
+                            nodes: Some(nodes),
+                        };
+                        found.push((first, 0));
+                    }
+                }
+            }
         }
         found
+            .into_iter()
+            .map(|(first, more)| first.and_more(more))
+            .collect()
     }
 }
 

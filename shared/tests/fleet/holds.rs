@@ -273,3 +273,28 @@ fn a_gate_that_closes_node_after_node_over_days_stops_at_the_limit() {
     world.pass(1);
     assert_eq!((world.count("g:NoSchedule"), world.holds().len()), (0, 0));
 }
+
+#[test]
+fn a_hold_names_the_first_stranded_workload_and_counts_the_others() {
+    let long = "a".repeat(400);
+    for (others, end) in [
+        (&[][..], "or leave it a node"),
+        (
+            &["web"],
+            "or leave it a node (and 1 more workload stranded)",
+        ),
+        (&[&long, "web"], "... (and 2 more workloads stranded)"),
+    ] {
+        let mut world = fleet(&[GPU]);
+        for owner in others {
+            world.run_pod(owner, "web0", Placement::default());
+        }
+        edit(
+            &mut world,
+            &with_rollout(&v2(&[WIDE]), "allow: [closed, too-many-nodes]"),
+        );
+        assert_eq!(world.holds(), ["gpu stranded"]);
+        let message = world.stored_ledger().holds()[0].message.clone();
+        assert!(message.ends_with(end), "{message}");
+    }
+}
