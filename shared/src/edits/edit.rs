@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::expiry::with_expiry;
+use super::expiry::{tell_expiries, with_expiry};
 use crate::{
     Map,
     input::invalid::Invalid,
@@ -273,6 +273,9 @@ pub fn changes_between(before: &Value, after: &Value) -> Vec<Change> {
     }
     plan.labels(&labels_of(before), &labels_of(after));
     plan.annotations(&annotations_of(before), &annotations_of(after));
+    if is_core(after, "Node") {
+        tell_expiries(before, after, &mut plan.changes);
+    }
     plan.changes
 }
 

@@ -77,7 +77,50 @@ pub(super) fn with_expiry<'a>(
         is_filled,
         Vec::from_iter(change),
     );
-    Ok(plan.without_bookkeeping())
+    let moved = moved_expiries(&old, &new, &plan.changes);
+    let mut plan = plan.without_bookkeeping();
+    replace_record_change(&mut plan.changes, moved);
+    Ok(plan)
+}
+
+/// Adds to the `changes` between two versions of a node the expiries that were set, moved or ended
+/// on keys that stay as they are.
+pub(super) fn tell_expiries(before: &Value, after: &Value, changes: &mut Vec<Change>) {
+    let [old, new] = [before, after]
+        .map(|node| Record::read(node["metadata"]["annotations"][record::ANNOTATION].as_str()));
+    if let (Ok(old), Ok(new)) = (old, new) {
+        let moved = moved_expiries(&old, &new, changes);
+        replace_record_change(changes, moved);
+    }
+}
+
+/// One change for each key whose expiry differs, and that is not among the `changes` itself.
+fn moved_expiries(old: &Record, new: &Record, changes: &[Change]) -> Vec<Change> {
+    let changed: Vec<_> = changes.iter().filter_map(Slot::of).collect();
+    let set = new
+        .expiries
+        .iter()
+        .filter(|(slot, expiry)| old.expiry(slot) != Some(expiry));
+    let set = set.map(|(slot, expiry)| (slot, expiry, format!("expires at {}", expiry.at)));
+    let ended = old
+        .expiries
+        .iter()
+        .filter(|(slot, _)| new.expiry(slot).is_none());
+    let ended = ended.map(|(slot, expiry)| (slot, expiry, "no longer expires".to_owned()));
+    set.chain(ended)
+        .filter(|(slot, ..)| !changed.contains(slot))
+        .map(|(slot, expiry, what)| {
+            Change::in_record(format!("{} {what}", slot.holding(&expiry.value)))
+        })
+        .collect()
+}
+
+/// Where there are `moved` expiries, they are shown in place of the bare change to the record.
+fn replace_record_change(changes: &mut Vec<Change>, moved: Vec<Change>) {
+    if !moved.is_empty() {
+        changes.retain(|change| !change.is_record());
+        changes.extend(moved);
+    }
 }
 
 fn check(slot: &Slot) -> Result<(), Invalid> {

@@ -13,7 +13,10 @@ use serde_json::{Value, json};
 
 use crate::{
     Map,
-    model::taint::{Effect, Taint},
+    model::{
+        key::RECORD_ANNOTATION,
+        taint::{Effect, Taint},
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -83,6 +86,25 @@ impl Change {
         })
     }
 
+    /// A change within a node's record, whose text is never shown. `new` says in words what it is.
+    pub(crate) fn in_record(words: String) -> Self {
+        Self {
+            action: Action::Update,
+            field: Field::Annotation,
+            key: RECORD_ANNOTATION.to_owned(),
+            effect: None,
+            old: None,
+            new: Some(words),
+            rule: None,
+        }
+    }
+
+    /// The words of a change that [`Self::in_record`] has made.
+    fn words(&self) -> Option<&str> {
+        let is_in_record = self.is_record() && self.action == Action::Update && self.old.is_none();
+        self.new.as_deref().filter(|_| is_in_record)
+    }
+
     /// The same change without its values.
     #[must_use]
     pub fn hidden(self) -> Self {
@@ -95,7 +117,7 @@ impl Change {
 
     /// Whether it is the change to a node's record, which only follows the others.
     pub fn is_record(&self) -> bool {
-        self.field == Field::Annotation && self.key == crate::model::key::RECORD_ANNOTATION
+        self.field == Field::Annotation && self.key == RECORD_ANNOTATION
     }
 
     /// The taint that this adds or gives a new value.
@@ -135,6 +157,9 @@ impl Change {
 /// `+ taint a=b:NoSchedule`, `- label a=b`, `~ label a=new (was "old")`.
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(words) = self.words() {
+            return write!(f, "~ {words}");
+        }
         match (self.action, &self.old) {
             (Action::Add, _) => write!(f, "+ {}", self.entry()),
             (Action::Remove, _) => write!(f, "- {}", self.entry()),

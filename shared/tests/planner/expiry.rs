@@ -1,7 +1,7 @@
 //! Keys that a person sets for a time.
 
 use nodestamp_shared::{
-    edit::{MapEdit, Others, TaintEdit},
+    edit::{MapEdit, Others, TaintEdit, changes_between},
     node_plan::{Impact, Scope},
     plan::Field,
     policy::Policy,
@@ -110,5 +110,40 @@ fn for_protection_to_set_move_or_end_an_expiry_is_to_change_the_key() {
                     .all(|it| it.ends_with("may change when it expires"))
             );
         }
+    }
+}
+
+#[test]
+fn an_expiry_that_alone_moves_or_ends_is_named_before_and_after_the_write() {
+    let old = set(&set(&node(""), TAINT, Some(60)), "b:NoExecute", None);
+    for (words, minutes, expected) in [
+        (
+            &[TAINT][..],
+            None,
+            &["~ taint work:NoSchedule no longer expires"][..],
+        ),
+        (
+            &[TAINT, "b:NoExecute"],
+            Some(120),
+            &[
+                "~ taint work:NoSchedule expires at 2030-01-01T02:00:00Z",
+                "~ taint b:NoExecute expires at 2030-01-01T02:00:00Z",
+            ],
+        ),
+        (
+            &[TAINT, "c:NoSchedule"],
+            Some(120),
+            &[
+                "+ taint c:NoSchedule",
+                "~ taint work:NoSchedule expires at 2030-01-01T02:00:00Z",
+            ],
+        ),
+    ] {
+        let words: Vec<_> = words.iter().map(ToString::to_string).collect();
+        let edit = TaintEdit::parse(&words).unwrap();
+        let plan = edit.plan(&old, Others::Stay);
+        let plan = edit.expiring(&old, plan, minutes.map(at_age)).unwrap();
+        assert_eq!(lines(&plan.changes), expected);
+        assert_eq!(lines(&changes_between(&old, &apply(&old, &plan))), expected);
     }
 }
