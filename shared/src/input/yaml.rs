@@ -1,7 +1,7 @@
 //! Reading YAML, and so JSON, within limits and with errors that give a place.
 
 use serde::de::DeserializeOwned;
-use serde_saphyr::{Error, Location, Options};
+use serde_saphyr::{Error, Location, NonFiniteFloatPolicy, Options};
 
 use crate::input::{
     invalid::{Invalid, Place, suggest},
@@ -17,7 +17,23 @@ pub const MAX_ALIAS_EVENTS: usize = 100_000;
 ///
 /// An error never quotes the lines around it, which may hold a Secret.
 pub fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, Invalid> {
+    read(text, NonFiniteFloatPolicy::Reject)
+}
+
+/// As [`documents`], for a caller that reads no number. One too large for a float is then no error:
+/// kubectl takes a commit's hash such as `12e45678` for text, and so does not quote it.
+pub(crate) fn documents_without_numbers<T: DeserializeOwned>(
+    text: &str,
+) -> Result<Vec<T>, Invalid> {
+    read(text, NonFiniteFloatPolicy::PassThrough)
+}
+
+fn read<T: DeserializeOwned>(
+    text: &str,
+    non_finite: NonFiniteFloatPolicy,
+) -> Result<Vec<T>, Invalid> {
     let mut options = Options::default();
+    options.non_finite_float_policy = non_finite;
     options.strict_booleans = true;
     // As kubectl reads a file mode: 0644 is 420.
     options.legacy_octal_numbers = true;

@@ -251,3 +251,14 @@ fn the_schema_has_the_policys_fields_and_no_others() {
     assert_eq!(rule["required"], serde_json::json!(["name"]));
     assert!(rule["properties"]["match"].is_object() && schema["properties"]["secrets"].is_object());
 }
+
+#[test]
+fn an_unquoted_hash_in_another_manifest_is_not_an_error() {
+    let file = "kind: ConfigMap
+metadata: {labels: {commit: 12e45678}}
+data: {commit: 12e45678}
+---
+kind: ConfigMap
+data: {policy.yaml: 'version: 2'}";
+    assert_eq!(Policy::from_file(file.as_bytes()).unwrap().version(), 2);
+}
