@@ -185,29 +185,33 @@ impl Policy {
 
     /// Refuses what only the reconciler could carry out, for a server that has no cluster.
     pub fn without_cluster(self) -> Result<Self, Invalid> {
+        let on_fact = |rule: &NodeRule| {
+            let subject = rule.matches.all_facts().next()?.subject();
+            Some((
+                format!("matches on {subject}, which nothing could follow"),
+                "match on something else",
+            ))
+        };
+        let on_gate = |rule: &NodeRule| {
+            rule.gate.as_ref()?;
+            Some((
+                "has a gate, which nothing could lift".to_owned(),
+                "remove the gate",
+            ))
+        };
         for (rule, place) in self.nodes.iter().zip(&self.places) {
-            if let Some(fact) = rule.matches.all_facts().next() {
-                let (name, subject) = (&rule.name, fact.subject());
-                return Err(Invalid::new(format!(
-                    "rule {name:?} matches on {subject}, which nothing could follow without a cluster"
-                ))
-                .hint("give the server --kubeconfig, or match on something else")
-                .at(*place));
+            if let Some((problem, way_out)) = on_fact(rule).or_else(|| on_gate(rule)) {
+                let error =
+                    Invalid::new(format!("rule {:?} {problem} without a cluster", rule.name))
+                        .hint(format!("give the server --kubeconfig, or {way_out}"))
+                        .at(*place);
+                return Err(match self.file_of(&rule.name) {
+                    Some(file) => included::in_file(file, error),
+                    None => error,
+                });
             }
         }
-        let Some(at) = self.nodes.iter().position(|rule| rule.gate.is_some()) else {
-            return Ok(self);
-        };
-        let error = Invalid::new(format!(
-            "rule {:?} has a gate, which nothing could lift without a cluster",
-            self.nodes[at].name
-        ))
-        .hint("give the server --kubeconfig, or remove the gate")
-        .at(self.places[at]);
-        Err(match self.file_of(&self.nodes[at].name) {
-            Some(file) => included::in_file(file, error),
-            None => error,
-        })
+        Ok(self)
     }
 
     /// Whether any node rule reads this.

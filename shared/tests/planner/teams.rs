@@ -226,3 +226,14 @@ data:
     let error = lacking.unwrap_err().to_string();
     assert!(error.starts_with("line 7, ") && error.ends_with("has no key ml.yaml"));
 }
+
+#[test]
+fn a_server_with_no_cluster_names_the_team_file_whose_rule_it_refuses() {
+    for fields in [
+        "match: {providerID: a}",
+        "gate: {taint: 'ml.io/a:NoSchedule', until: [{condition: Up}]}",
+    ] {
+        let policy = load(&format!("{WITHIN}, allow: [gate]"), "", &node_rule(fields)).unwrap();
+        assert_refused(policy.without_cluster(), "without a cluster");
+    }
+}
