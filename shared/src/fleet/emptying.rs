@@ -125,7 +125,7 @@ impl Emptying<'_> {
             return;
         };
         // Renewing it at every look would rewrite the stored turn as often.
-        if last.until + REMEMBERED / 2 < until {
+        if last.until < until - REMEMBERED / 2 {
             last.until = until;
         }
         let unready = self.workloads.replicas(owner).find(|pod| !pod.ready);
@@ -145,7 +145,7 @@ impl Emptying<'_> {
             .template(owner)
             .and_then(|template| template.replicas);
         stated.or_else(|| {
-            (last.since + CREATION < self.now).then(|| self.workloads.replicas(owner).count())
+            (last.since < self.now - CREATION).then(|| self.workloads.replicas(owner).count())
         })
     }
 }

@@ -264,7 +264,7 @@ impl Fleet {
         }
         let seen = std::mem::replace(&mut self.ledger.forces_seen, self.control.forces.clone());
         for (rule, at) in &self.control.forces {
-            if seen.get(rule) != Some(at) && now < *at + FORCE_LAPSES {
+            if seen.get(rule) != Some(at) && *at > now - FORCE_LAPSES {
                 let nodes = self
                     .members()
                     .filter(|member| member.due.has_rule(rule))

@@ -235,3 +235,14 @@ fn a_window_that_ends_during_its_drain_reopens_the_nodes_even_under_a_pause() {
     world.pass(3600);
     assert_eq!((world.count(TWIN), world.count(TAINT)), (0, 0));
 }
+
+#[test]
+fn a_force_that_is_dated_at_the_end_of_time_does_not_stop_the_leader() {
+    let mut world = fleet();
+    let now = std::mem::replace(&mut world.now, jiff::Timestamp::MAX);
+    world.force("gpu");
+    world.now = now;
+    world.store_policy(DEDICATE);
+    world.pass(60);
+    assert_eq!(world.count(TAINT), 3);
+}
