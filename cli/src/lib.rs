@@ -1,12 +1,14 @@
 //! The `nodestamp` command.
 //!
 //! Every command that writes is a [`pipeline::Planner`] run through the one [`pipeline::Pipeline`]:
-//! select, read, plan, write, report.
+//! select, read, plan, preview, write, report.
 //!
 //! A folder imports only from the rows below its own:
 //!
 //! ```text
 //! commands             a file or a folder for each command
+//! forecast             what a policy would do to nodes, Secrets and workloads
+//! source               policy files, and objects from the cluster or from files
 //! pipeline             select, read, plan, preview, write, wait
 //! report               what was done, in each output format
 //! cluster              the API server, and the install on it
@@ -17,9 +19,11 @@ pub mod cluster;
 mod commands;
 mod console;
 mod flags;
+mod forecast;
 pub mod pipeline;
 mod released;
 pub mod report;
+mod source;
 
 use std::ffi::OsString;
 

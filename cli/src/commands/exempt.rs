@@ -7,15 +7,18 @@ use clap::Args;
 use jiff::Timestamp;
 use nodestamp_shared::fleet::control;
 use nodestamp_shared::input::invalid::{Invalid, suggest};
-use nodestamp_shared::{model::node::Node, policy::Exemption};
+use nodestamp_shared::model::node::Node;
+use nodestamp_shared::policy::Exemption;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::cluster::{ConnectionArgs, install::Install};
+use crate::cluster::ConnectionArgs;
+use crate::cluster::install::Install;
 use crate::console::exit::{Exit, Refused};
 use crate::console::terminal::{self, PLAIN};
 use crate::flags::{Format, WriteArgs, parse_expiry};
-use crate::pipeline::{Pipeline, select::Selection};
+use crate::pipeline::Pipeline;
+use crate::pipeline::select::{Selection, node_name};
 use crate::report::{Report, print_json, print_yaml};
 
 /// All exemptions share one ConfigMap.
@@ -34,7 +37,7 @@ const POLL: Duration = Duration::from_millis(100);
   nodestamp exempt gpu-1 --remove")]
 pub struct ExemptArgs {
     /// The nodes, as NAME or node/NAME
-    #[arg(value_name = "NODE", value_parser = super::policy::node_name, required_unless_present = "list")]
+    #[arg(value_name = "NODE", value_parser = node_name, required_unless_present = "list")]
     nodes: Vec<String>,
     /// Only this rule, in place of all; may be repeated
     #[arg(long, value_name = "RULE")]

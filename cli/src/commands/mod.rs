@@ -5,6 +5,7 @@ pub mod completion;
 pub mod edit;
 mod exempt;
 mod expiry;
+mod fleet_args;
 mod label;
 pub mod line;
 pub mod manual;

@@ -2,22 +2,21 @@
 
 use anyhow::Result;
 use clap::Args;
+use nodestamp_shared::edits::edit::TaintEdit;
 use nodestamp_shared::input::invalid::Invalid;
-use nodestamp_shared::{edits::edit::TaintEdit, model::untyped};
+use nodestamp_shared::model::untyped;
 use serde_json::{Value, json};
 
-use crate::cluster::{ConnectionArgs, Kind};
+use crate::cluster::ConnectionArgs;
 use crate::commands::edit::EditArgs;
 use crate::commands::expiry::ExpiresArg;
 use crate::console::exit::Exit;
+use crate::flags::WriteArgs;
 use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
 use crate::pipeline::rollout::DrainArgs;
-use crate::pipeline::select::{Keep, SelectArgs, Selection, split_words};
+use crate::pipeline::select::{Keep, SelectArgs, Selection, is_node_type, split_words};
+use crate::pipeline::{Pipeline, Planner, Step};
 use crate::report::{Listing, Report};
-use crate::{
-    flags::WriteArgs,
-    pipeline::{Pipeline, Planner, Step},
-};
 
 /// Set or remove taints on nodes
 ///
@@ -88,11 +87,10 @@ pub async fn run(args: &TaintArgs, connection: &ConnectionArgs) -> Result<Exit> 
 
 /// The names in `[node] NAME...` or `node/NAME...`.
 fn node_names(words: &[String]) -> Result<Vec<String>, Invalid> {
-    let is_node = |text: &str| Kind::built_in(text).is_some_and(|kind| kind.is_node());
-    let has_type = words.first().is_some_and(|word| is_node(word));
+    let has_type = words.first().is_some_and(|word| is_node_type(word));
     let name = |word: &String| match word.split_once('/') {
         None => Ok(word.clone()),
-        Some((kind, name)) if is_node(kind) => Ok(name.to_owned()),
+        Some((kind, name)) if is_node_type(kind) => Ok(name.to_owned()),
         Some(_) => Err(
             Invalid::new(format!("{word:?} is neither a node nor a taint"))
                 .hint("only nodes have taints, and a taint needs an effect: KEY[=VALUE]:EFFECT"),

@@ -6,11 +6,10 @@ use std::rc::Rc;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
+use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::node::STATUS_FIELDS;
-use nodestamp_shared::{
-    input::invalid::Invalid,
-    model::{selector::Selector, untyped},
-};
+use nodestamp_shared::model::selector::Selector;
+use nodestamp_shared::model::untyped;
 use serde_json::Value;
 
 use crate::cluster::{ApiError, Cluster, Filter, Kind, Target, drop_managed_fields};
@@ -70,6 +69,19 @@ pub struct Found {
 pub fn split_words(words: &[String], is_change: impl Fn(&str) -> bool) -> (&[String], &[String]) {
     let first_change = words.iter().position(|word| is_change(word));
     words.split_at(first_change.unwrap_or(words.len()))
+}
+
+/// The name in `NAME` or `node/NAME`.
+pub(crate) fn node_name(word: &str) -> Result<String, Invalid> {
+    match word.split_once('/') {
+        Some((kind, name)) if is_node_type(kind) => parse_name(name),
+        _ => parse_name(word),
+    }
+}
+
+/// Whether `word` is `node`, `nodes` or another name of that type.
+pub(crate) fn is_node_type(word: &str) -> bool {
+    Kind::built_in(word).is_some_and(|kind| kind.is_node())
 }
 
 impl Selection {

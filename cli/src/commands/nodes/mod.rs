@@ -1,22 +1,24 @@
 //! `nodestamp nodes`.
 
+mod document;
 mod standing;
 mod table;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 use nodestamp_shared::model::selector::Selector;
-use nodestamp_shared::nodes::pools::{Deviation, Entry, Pool, Pools};
-use serde::Serialize;
+use nodestamp_shared::nodes::pools::Pools;
 
-use self::standing::{Owner, Standing, State};
-use super::policy::{fleet_args::FleetArgs, read_policy};
+use self::document::{Document, PoolReport};
+use self::standing::Standing;
 use crate::cluster::ConnectionArgs;
-use crate::console::{exit::Exit, terminal};
+use crate::commands::fleet_args::FleetArgs;
+use crate::console::exit::Exit;
+use crate::console::terminal;
 use crate::report::OutputArg;
+use crate::source::read_policy;
 
 /// Show the fleet by pool: what its nodes share, whose each key is, and which nodes differ
 ///
@@ -43,34 +45,6 @@ pub struct NodesArgs {
     pub output: OutputArg,
 }
 
-#[derive(Serialize)]
-struct Document<'a> {
-    nodes: usize,
-    /// The labels that make the pools.
-    by: &'a [&'a str],
-    paused: bool,
-    pools: Vec<PoolReport<'a>>,
-}
-
-#[derive(Serialize)]
-struct PoolReport<'a> {
-    /// Both are null for the nodes that are in no pool.
-    label: Option<&'a str>,
-    name: Option<&'a str>,
-    nodes: Vec<&'a str>,
-    shared: Vec<Shared<'a>>,
-    varying: &'a BTreeSet<&'a str>,
-    differing: &'a [Deviation<'a>],
-    states: BTreeMap<State, Vec<&'a str>>,
-}
-
-#[derive(Serialize)]
-struct Shared<'a> {
-    entry: Entry<'a>,
-    #[serde(flatten)]
-    owner: Owner,
-}
-
 pub async fn run(args: &NodesArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let selector: Option<Selector> = args.selector.as_deref().map(str::parse).transpose()?;
     let policy = args.file.as_deref().map(read_policy).transpose()?;
@@ -85,34 +59,15 @@ pub async fn run(args: &NodesArgs, connection: &ConnectionArgs) -> Result<Exit> 
         nodes: nodes.len(),
         by: &pools.by,
         paused: standing.is_paused(),
-        pools: (pools.pools.iter().map(|pool| report(pool, &standing))).collect(),
+        pools: (pools
+            .pools
+            .iter()
+            .map(|pool| PoolReport::of(pool, &standing)))
+        .collect(),
     };
     args.output.print(&document, || match document.nodes {
         0 => terminal::note("no nodes found"),
         _ => table::print(&document, args.full),
     });
     Ok(Exit::Done)
-}
-
-fn report<'a>(pool: &'a Pool<'a>, standing: &Standing) -> PoolReport<'a> {
-    let mut states: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for node in &pool.nodes {
-        for state in standing.states(node) {
-            states.entry(state).or_default().push(node.name.as_str());
-        }
-    }
-    let shared = pool.shared.iter().filter_map(|&entry| {
-        let holder = pool.nodes.iter().find(|node| entry.is_on(node))?;
-        let owner = standing.owner(holder, entry);
-        Some(Shared { entry, owner })
-    });
-    PoolReport {
-        label: pool.label.map(|(key, _)| key),
-        name: pool.label.map(|(_, value)| value),
-        nodes: pool.nodes.iter().map(|node| node.name.as_str()).collect(),
-        shared: shared.collect(),
-        varying: &pool.varying,
-        differing: &pool.deviations,
-        states,
-    }
 }

@@ -6,8 +6,8 @@ use clap::builder::styling::Style;
 use nodestamp_shared::input::printable::printable;
 use nodestamp_shared::nodes::pools::{Deviation, Entry};
 
+use super::document::{Document, PoolReport};
 use super::standing::Owner;
-use super::{Document, PoolReport};
 use crate::console::terminal::{self, BOLD, PLAIN, YELLOW, count};
 
 /// The screen to fill where the output is no terminal.

@@ -11,6 +11,7 @@ use crate::console::exit::Exit;
 use crate::console::input;
 use crate::console::terminal::{self, count};
 use crate::report::OutputArg;
+use crate::source::read_policy;
 
 const GAINS_OF_VERSION_2: &str = "note: with `version: 2` the server also holds an edit that strands a workload, \
     closes the cluster or stops matching, moves pods by a drain, and never holds a revert for its size; `nodestamp policy plan` shows the difference";
@@ -42,7 +43,7 @@ pub struct CheckArgs {
 pub fn run(args: &CheckArgs) -> Result<Exit> {
     let path = args.file.as_ref().or(args.filename.as_ref());
     let path = path.expect("clap requires one of the two");
-    let policy = super::read_policy(path)?;
+    let policy = read_policy(path)?;
     let warnings = policy.lints();
     let (nodes, secrets) = (
         policy.node_rules().len(),

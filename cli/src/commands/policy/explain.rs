@@ -5,24 +5,23 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use jiff::Timestamp;
+use nodestamp_shared::fleet::ledger::{Hold, Ledger};
+use nodestamp_shared::model::node::Node;
 use nodestamp_shared::nodes::expiry::expiries;
 use nodestamp_shared::nodes::explain::{Explained, Explanation, Origin};
-use nodestamp_shared::{input::invalid::Invalid, nodes::node_plan::Scope};
+use nodestamp_shared::nodes::node_plan::Scope;
+use nodestamp_shared::policy::{Exemption, HoldReason, Policy};
 use serde::Serialize;
 
-use super::daemon_sets;
-use super::objects::Saved;
-use super::source::{self, Source};
 use crate::cluster::install::Install;
 use crate::cluster::{Cluster, ConnectionArgs, Kind, Target};
 use crate::console::exit::Exit;
 use crate::console::terminal::{self, BOLD, PLAIN, YELLOW};
-use crate::flags::parse_name;
+use crate::forecast::daemon_sets;
+use crate::pipeline::select::node_name;
 use crate::report::OutputArg;
-use jiff::Timestamp;
-use nodestamp_shared::fleet::ledger::{Hold, Ledger};
-use nodestamp_shared::model::node::Node;
-use nodestamp_shared::policy::{Exemption, HoldReason, Policy};
+use crate::source::{self, Saved, Source, read_policy};
 
 /// Entries longer than this push their own explanation right, not everyone's.
 const MAX_COLUMN: usize = 56;
@@ -45,16 +44,6 @@ pub struct ExplainArgs {
     objects: Vec<PathBuf>,
     #[command(flatten)]
     pub output: OutputArg,
-}
-
-pub fn node_name(word: &str) -> Result<String, Invalid> {
-    let is_node =
-        |(kind, _): &(&str, &str)| Kind::built_in(kind).is_some_and(|kind| kind.is_node());
-    parse_name(
-        word.split_once('/')
-            .filter(is_node)
-            .map_or(word, |(_, name)| name),
-    )
 }
 
 #[derive(Serialize)]
@@ -86,7 +75,7 @@ struct HeldRule {
 }
 
 pub async fn run(args: &ExplainArgs, connection: &ConnectionArgs) -> Result<Exit> {
-    let given = args.file.as_deref().map(super::read_policy).transpose()?;
+    let given = args.file.as_deref().map(read_policy).transpose()?;
     if let Some(policy) = given.as_ref().filter(|_| !args.objects.is_empty()) {
         let saved = Saved::read(&args.objects)?;
         let node = saved.whole("Node").iter().find(|it| it.name == args.node);

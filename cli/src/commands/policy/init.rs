@@ -3,10 +3,11 @@
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use nodestamp_shared::input::invalid::Invalid;
-use nodestamp_shared::nodes::{first_policy::FirstPolicy, pools::Pools};
+use nodestamp_shared::nodes::first_policy::FirstPolicy;
+use nodestamp_shared::nodes::pools::Pools;
 
-use super::fleet_args::FleetArgs;
 use crate::cluster::ConnectionArgs;
+use crate::commands::fleet_args::FleetArgs;
 use crate::console::exit::{Exit, Refused};
 use crate::console::terminal;
 

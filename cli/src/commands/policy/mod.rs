@@ -1,43 +1,24 @@
 //! `nodestamp policy`.
 
-mod admission;
 mod approve;
 mod check;
-mod daemon_sets;
 mod explain;
-pub(super) mod fleet_args;
-mod holds;
 mod init;
-mod markdown;
-mod objects;
-mod outline;
 mod plan;
 mod release;
 mod show;
 mod simulate;
-mod source;
-mod survey;
 mod sync;
 mod test;
-mod windows;
 
-use std::fmt::Display;
-use std::path::Path;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Subcommand;
-use nodestamp_shared::input::invalid::Invalid;
-use nodestamp_shared::policy::{self, MAX_POLICY_BYTES, Policy};
+use nodestamp_shared::policy;
 
-pub(super) use self::explain::node_name;
 use crate::cluster::ConnectionArgs;
 use crate::console::exit::Exit;
-use crate::console::input;
-use crate::flags::DryRun;
-use crate::{flags::Format, report::print_json};
-
-/// Room for a policy at its limit, saved as UTF-16 among a chart's other manifests.
-const MAX_FILE_BYTES: usize = 16 * MAX_POLICY_BYTES;
+use crate::flags::{DryRun, Format};
+use crate::report::print_json;
 
 /// Write a first policy, check and test one, see what it would do, carry it out, or leave
 #[derive(Subcommand)]
@@ -105,27 +86,4 @@ impl PolicyCommand {
         };
         Some((format, DryRun::None))
     }
-}
-
-/// A policy, bare or inside its ConfigMap manifest, with the files that it includes.
-pub(super) fn read_policy(path: &Path) -> Result<Policy> {
-    let mut beside = |name: &str| match input::is_stdin(path) {
-        true => policy::no_files(name),
-        false => read_beside(path, name),
-    };
-    let bytes = input::bytes(path, MAX_FILE_BYTES)?;
-    Policy::from_file_with(&bytes, &mut beside).with_context(|| input::name(path))
-}
-
-fn read_beside(policy: &Path, name: &str) -> Result<Vec<u8>, Invalid> {
-    let unreadable = |error: &dyn Display| {
-        Invalid::new(format!("cannot read {name}: {error}"))
-            .hint("an included file stands beside the policy")
-    };
-    let resolve = |name| policy.with_file_name(name).canonicalize();
-    let resolve = |name| resolve(name).map_err(|error| unreadable(&error));
-    let file = resolve(name)?;
-    policy::check_link(&resolve(".")?, name, &file)?;
-    let read = input::open(&file).and_then(|source| input::read_all(source, MAX_FILE_BYTES));
-    read.map_err(|error| unreadable(&error))
 }

@@ -7,30 +7,27 @@ use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use nodestamp_shared::fleet::forecast::Forecast;
-use nodestamp_shared::fleet::{report::HoldReport, status::DEFAULT_NAMESPACE};
-use nodestamp_shared::{
-    input::invalid::Invalid,
-    policy::{Exemption, Lint, Policy},
-    workloads::Workloads,
-};
+use nodestamp_shared::fleet::report::HoldReport;
+use nodestamp_shared::fleet::status::DEFAULT_NAMESPACE;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::policy::{Exemption, Lint, Policy};
+use nodestamp_shared::workloads::Workloads;
 use serde::Serialize;
 
-use super::holds::{self, Foresight};
-use super::markdown::Comment;
-use super::objects::{SAVE, Saved};
-use super::outline::{Detail, Outline};
-use super::read_policy;
-use super::source::Source;
-use super::survey::Survey;
-use super::windows::{self, Opening};
 use crate::cluster::install::{self, Install};
 use crate::cluster::rollout::History;
 use crate::cluster::{Cluster, ConnectionArgs};
 use crate::console::exit::Exit;
 use crate::console::terminal;
 use crate::flags::Format;
+use crate::forecast::holds::{self, Foresight};
+use crate::forecast::markdown::Comment;
+use crate::forecast::outline::{Detail, Outline};
+use crate::forecast::survey::Survey;
+use crate::forecast::windows::{self, Opening};
 use crate::pipeline::preview::{FailOn, Preview, PreviewArgs};
 use crate::report::{Findings, print_json, print_yaml};
+use crate::source::{SAVE, Saved, Source, read_policy};
 
 /// Show what a policy would do to the existing nodes and Secrets; changes nothing
 ///

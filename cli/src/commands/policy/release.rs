@@ -6,23 +6,20 @@ use anyhow::{Result, bail};
 use clap::Args;
 use nodestamp_shared::edits::release::{self, Recorded};
 use nodestamp_shared::fleet::status::{Gated, MAX_LISTED};
-use nodestamp_shared::{input::invalid::Invalid, policy::Policy};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::policy::Policy;
 use serde_json::Value;
 
-use super::objects::Packed;
-use super::source::{self, Source};
-use super::sync;
 use crate::cluster::ConnectionArgs;
 use crate::cluster::install::{Install, Probe, Stored};
 use crate::console::exit::{Exit, Refused};
 use crate::console::terminal;
+use crate::flags::WriteArgs;
 use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
 use crate::pipeline::select::Selection;
+use crate::pipeline::{Pipeline, Planner, Step};
 use crate::report::Report;
-use crate::{
-    flags::WriteArgs,
-    pipeline::{Pipeline, Planner, Step},
-};
+use crate::source::{self, Packed, Source, read_policy};
 
 /// Leave nodestamp: lift its gates and drop its record from every node
 ///
@@ -48,7 +45,7 @@ pub struct ReleaseArgs {
 }
 
 pub async fn run(args: &ReleaseArgs, connection: &ConnectionArgs) -> Result<Exit> {
-    let given = args.file.as_deref().map(super::read_policy).transpose()?;
+    let given = args.file.as_deref().map(read_policy).transpose()?;
     let consent = Consent::new(&args.evictions, &args.preview, Guard::AllDeletions)?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let install = Install::find(&pipeline.cluster, connection).await?;
@@ -80,7 +77,7 @@ pub async fn run(args: &ReleaseArgs, connection: &ConnectionArgs) -> Result<Exit
         },
     };
     let (source, selection) = (Source::Cluster(&pipeline.cluster), Selection::all("node"));
-    let nodes = sync::found("Node", source.nodes().await?.iter().map(Packed::unpack));
+    let nodes = source::found("Node", source.nodes().await?.iter().map(Packed::unpack));
     if nodes.is_empty() {
         terminal::note("no nodes found");
     }

@@ -5,14 +5,17 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::Args;
 use jiff::Timestamp;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::untyped::is_core;
 use nodestamp_shared::secrets::redact;
-use nodestamp_shared::{input::invalid::Invalid, model::untyped::is_core};
 
-use super::admission::{self, Outcome, Request, SAME_OBJECT};
 use crate::cluster::ConnectionArgs;
-use crate::console::{exit::Exit, terminal};
+use crate::console::exit::Exit;
+use crate::console::terminal;
 use crate::flags::{Format, parse_time};
+use crate::forecast::admission::{self, Outcome, Request, SAME_OBJECT};
 use crate::report::{print_json, print_json_line, print_yaml};
+use crate::source::read_policy;
 
 /// Show what admission would make of one write of a node or a Secret; needs no cluster
 ///
@@ -45,7 +48,7 @@ pub struct SimulateArgs {
 }
 
 pub fn run(args: &SimulateArgs, connection: &ConnectionArgs) -> Result<Exit> {
-    let policy = super::read_policy(&args.file)?;
+    let policy = read_policy(&args.file)?;
     let namespace = connection.namespace.as_deref().unwrap_or("default");
     let read = |path: &Option<PathBuf>| {
         (path

@@ -1,7 +1,6 @@
 //! `nodestamp policy sync`.
 
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,30 +8,25 @@ use anyhow::{Result, bail};
 use clap::Args;
 use jiff::Timestamp;
 use nodestamp_shared::fleet::DaemonSets;
-use nodestamp_shared::{
-    input::invalid::Invalid,
-    nodes::node_plan::Scope,
-    policy::{self, Policy},
-};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::nodes::node_plan::Scope;
+use nodestamp_shared::policy::{self, Policy};
 use serde_json::Value;
 
-use super::objects::Packed;
-use super::outline::{Detail, Outline};
-use super::source::{self, Source, name_of, namespace_of};
-use super::survey::Survey;
-use super::{daemon_sets, holds};
+use crate::cluster::ConnectionArgs;
 use crate::cluster::install::{Install, Stored};
-use crate::cluster::{ConnectionArgs, Kind, Target};
 use crate::console::exit::{Exit, Refused};
 use crate::console::{interrupt, terminal};
+use crate::flags::WriteArgs;
+use crate::forecast::outline::{Detail, Outline};
+use crate::forecast::survey::Survey;
+use crate::forecast::{daemon_sets, holds};
 use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
 use crate::pipeline::rollout::{DrainLimits, Rollout};
-use crate::pipeline::select::{Found, Selection};
+use crate::pipeline::select::Selection;
+use crate::pipeline::{Job, Pipeline, Planner, Step};
 use crate::report::Report;
-use crate::{
-    flags::WriteArgs,
-    pipeline::{Job, Pipeline, Planner, Step},
-};
+use crate::source::{self, Packed, Source, found, read_policy};
 
 /// How often a sync looks whether its policy still stands.
 const RECHECK: Duration = Duration::from_millis(500);
@@ -60,7 +54,7 @@ pub struct SyncArgs {
 }
 
 pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
-    let given = args.file.as_deref().map(super::read_policy).transpose()?;
+    let given = args.file.as_deref().map(read_policy).transpose()?;
     let consent = Consent::new(&args.evictions, &args.preview, Guard::AllDeletions)?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let install = Install::find(&pipeline.cluster, connection).await?;
@@ -258,15 +252,6 @@ async fn stop_on_objection(install: &Install<'_>, policy: &Policy, stopped: &mut
         interrupt::request();
     }
     std::future::pending().await
-}
-
-pub(super) fn found(kind: &'static str, objects: impl IntoIterator<Item = Value>) -> Vec<Found> {
-    let kind = Rc::new(Kind::of(kind));
-    let found = |object: Value| Found {
-        target: Target::new(kind.clone(), namespace_of(&object), name_of(&object)),
-        object: Ok(Some(object)),
-    };
-    objects.into_iter().map(found).collect()
 }
 
 /// All that is due on a node at once, for the preview and for a dry run.

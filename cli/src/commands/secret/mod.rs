@@ -2,6 +2,7 @@
 
 mod apply;
 mod copy;
+mod delete;
 mod expiring;
 mod generate;
 mod mistaken;
@@ -12,19 +13,11 @@ mod store;
 mod uses;
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
-use nodestamp_shared::input::invalid::Invalid;
-use serde_json::Value;
+use clap::Subcommand;
 
-use crate::cluster::{ConnectionArgs, Target};
+use crate::cluster::ConnectionArgs;
 use crate::console::exit::Exit;
-use crate::pipeline::preview::{Consent, Guard, PreviewArgs, YesArg};
-use crate::pipeline::select::Selection;
-use crate::{flags::Format, report::Report};
-use crate::{
-    flags::{DryRun, WriteArgs},
-    pipeline::{Pipeline, Planner, Step, Write},
-};
+use crate::flags::{DryRun, Format};
 
 /// Apply, copy, list, read and delete Secrets, without showing their values by accident
 #[derive(Subcommand)]
@@ -34,7 +27,7 @@ pub enum SecretCommand {
     List(read::ListArgs),
     Get(read::GetArgs),
     Uses(uses::UsesArgs),
-    Delete(DeleteArgs),
+    Delete(delete::DeleteArgs),
 }
 
 impl SecretCommand {
@@ -45,7 +38,7 @@ impl SecretCommand {
             Self::Uses(args) => uses::run(args, connection).await,
             Self::List(args) => read::list(args, connection).await,
             Self::Get(args) => read::get(args, connection).await,
-            Self::Delete(args) => delete(args, connection).await,
+            Self::Delete(args) => delete::run(args, connection).await,
         }
     }
 
@@ -58,50 +51,5 @@ impl SecretCommand {
             Self::Get(_) => None,
             Self::Delete(args) => Some(args.write.report_format()),
         }
-    }
-}
-
-/// Delete Secrets; one that is already gone counts as done
-#[derive(Args)]
-#[command(after_help = "Examples:
-  nodestamp secret delete db-password old-token -n shop")]
-pub struct DeleteArgs {
-    /// The Secrets
-    #[arg(value_name = "NAME", required = true)]
-    names: Vec<String>,
-    /// Accepted for kubectl's sake: it is always so
-    #[arg(long)]
-    ignore_not_found: bool,
-    #[command(flatten)]
-    yes: YesArg,
-    #[command(flatten)]
-    preview: PreviewArgs,
-    #[command(flatten)]
-    write: WriteArgs,
-}
-
-async fn delete(args: &DeleteArgs, connection: &ConnectionArgs) -> Result<Exit> {
-    let selection = Selection::named("secret", &args.names)?;
-    let consent = Consent::new(&(&args.yes).into(), &args.preview, Guard::OwnTaints)?;
-    let pipeline = Pipeline::connect(connection, &args.write)?;
-    let mut report = Report::new(&args.write);
-    let jobs = pipeline.plan(&selection, &DeletePlanner).await?;
-    pipeline.write_with(&consent, jobs, &mut report).await;
-    Ok(report.finish())
-}
-
-struct DeletePlanner;
-
-impl Planner for DeletePlanner {
-    fn plan(&self, secret: &Value) -> Result<Step, Invalid> {
-        let mut step = Step::default();
-        if secret["metadata"]["deletionTimestamp"].is_null() {
-            step.write = Write::Delete;
-        }
-        Ok(step)
-    }
-
-    fn plan_absent(&self, _: &Target) -> Option<Result<Step, Invalid>> {
-        Some(Ok(Step::default()))
     }
 }

@@ -1,20 +1,16 @@
-//! How the install stands, read from the cluster, and that as text.
+//! How the install stands, read from the cluster.
 
 use anyhow::Result;
 use jiff::Timestamp;
 use nodestamp_shared::fleet::report::{HoldReport, Report};
+use nodestamp_shared::fleet::status::Status;
 use nodestamp_shared::policy::Exemption;
 use serde::Serialize;
 
-use super::pods::Pods;
-use super::problems::{self, Problem};
-use crate::cluster::Cluster;
-use crate::cluster::install::{Install, Probe};
-use crate::console::terminal::{self, BOLD, GREEN, PLAIN, RED, YELLOW, count};
-use nodestamp_shared::fleet::status::Status;
+use super::problem::Problem;
+use crate::cluster::install::{Install, Probe, Stored};
+use crate::console::terminal::count;
 
-const MAX_HOLDS: usize = 10;
-const MAX_EXEMPTIONS: usize = 10;
 const CLUSTER_WIDE: [&str; 4] = [
     "MutatingWebhookConfiguration",
     "ValidatingWebhookConfiguration",
@@ -50,8 +46,8 @@ pub struct Health {
 }
 
 impl Health {
-    pub async fn read(cluster: &Cluster, install: &Install<'_>) -> Result<Self> {
-        let stored = install.stored().await?;
+    /// Only the facts. It has no problems or warnings yet.
+    pub async fn read(install: &Install<'_>, stored: &Stored) -> Result<Self> {
         let (leader, mutating_webhook, validating_webhook) = tokio::join!(
             install.leader(),
             install.probe_mutating(),
@@ -61,27 +57,23 @@ impl Health {
         let server = server.flatten();
         let mut missing = Vec::new();
         for kind in CLUSTER_WIDE {
-            missing.extend(install.lacks(kind).await?.then_some(kind));
+            if install.lacks(kind).await? {
+                missing.push(kind);
+            }
         }
-        let policy = stored
-            .policy
-            .as_ref()
-            .and_then(|policy| policy.as_ref().ok());
-        let status = server.as_ref().map(|report| &report.status);
-        let pods = Pods::read(cluster, &install.namespace, policy, status).await?;
-        let (stored_policy, stored_policy_error) = match stored.policy {
+        let (stored_policy, stored_policy_error) = match &stored.policy {
             Some(Ok(policy)) => (Some(policy.digest()), None),
             Some(Err(error)) => (None, Some(error.one_line())),
             None => (None, None),
         };
-        let mut health = Self {
+        Ok(Self {
             healthy: false,
             namespace: install.namespace.clone(),
             stored_policy,
             stored_policy_error,
             paused: stored.paused,
             paused_until: stored.pause_end,
-            exemptions: stored.exemptions,
+            exemptions: stored.exemptions.clone(),
             leader,
             holds: server
                 .iter()
@@ -93,12 +85,8 @@ impl Health {
             fails_closed: install.fails_closed(),
             missing,
             problems: Vec::new(),
-            warnings: pods.warnings(),
-        };
-        health.problems = problems::find(&health, Timestamp::now());
-        health.problems.extend(pods.problem());
-        health.healthy = health.problems.is_empty();
-        Ok(health)
+            warnings: Vec::new(),
+        })
     }
 
     pub fn status(&self) -> Option<&Status> {
@@ -116,131 +104,5 @@ impl Health {
         problem.or_else(|| {
             (waiting > 0).then(|| format!("{} not yet in line", count(waiting, "node")))
         })
-    }
-
-    pub fn print(&self) {
-        if self.is_installed() {
-            for (name, value) in self.rows() {
-                terminal::line(PLAIN, format_args!("{name:13}{value}"));
-            }
-            terminal::line(PLAIN, "");
-        }
-        let problems = self
-            .problems
-            .iter()
-            .map(|problem| (RED, "problem", problem));
-        let warnings = self
-            .warnings
-            .iter()
-            .map(|warning| (YELLOW, "warning", warning));
-        for (colour, kind, problem) in problems.chain(warnings) {
-            terminal::line(colour.bold(), format_args!("{kind}: {}", problem.problem));
-            for detail in &problem.details {
-                terminal::line(PLAIN, format_args!("  {detail}"));
-            }
-            terminal::line(BOLD, format_args!("hint: {}", problem.hint));
-        }
-        if self.healthy {
-            terminal::line(GREEN, "nodestamp is healthy");
-        }
-    }
-
-    fn rows(&self) -> Vec<(&'static str, String)> {
-        let stored = match (&self.stored_policy, &self.stored_policy_error) {
-            (Some(digest), _) => digest,
-            (_, Some(_)) => "an invalid one",
-            _ => "none",
-        };
-        let mut policy = match self.status() {
-            Some(server) if server.policy == stored => format!("{stored}, as stored"),
-            Some(server) => format!("{} in force, {stored} stored", server.policy),
-            None => format!("{stored} stored"),
-        };
-        match self.status() {
-            _ if self.paused => policy += "; paused",
-            Some(server) if server.paused => policy += "; paused",
-            Some(server) if !server.enforcing => policy += "; in audit",
-            _ => {}
-        }
-        if let Some(end) = self.paused_until {
-            policy += &format!(" until {end}");
-        }
-        let webhook = match (&self.mutating_webhook, &self.validating_webhook) {
-            (Probe::Answered, Probe::Answered) => "reached by the API server".into(),
-            (Probe::Unanswered, Probe::Unanswered) => "unreachable".into(),
-            (mutating, validating) => {
-                format!("/mutate {}, /validate {}", word(mutating), word(validating))
-            }
-        };
-        let mut rows = vec![
-            ("namespace", self.namespace.clone()),
-            ("policy", policy),
-            ("leader", self.leader.clone().unwrap_or("none".into())),
-            ("webhook", webhook),
-        ];
-        rows.extend(self.fails_closed.map(|closed| match closed {
-            true => ("protection", "fails closed".into()),
-            false => ("protection", "fails open".into()),
-        }));
-        let shown = self.exemptions.iter().take(MAX_EXEMPTIONS);
-        rows.extend(shown.map(|exemption| ("exemption", exemption.to_string())));
-        if self.exemptions.len() > MAX_EXEMPTIONS {
-            rows.push(("exemption", "`nodestamp exempt --list` has the rest".into()));
-        }
-        if let Some(report) = &self.server {
-            let (server, nodes) = (&report.status, report.status.nodes);
-            let others = [
-                (nodes.waiting, "waiting"),
-                (nodes.held, "held"),
-                (nodes.failing, "failing"),
-            ];
-            let others = others.iter().filter(|(number, _)| *number > 0);
-            let others: String = others
-                .map(|(number, word)| format!(", {number} {word}"))
-                .collect();
-            rows.push(("nodes", format!("{} in line{others}", nodes.in_line)));
-            if let Some(drain) = report.drains.first() {
-                let closed = format!("{} closed", count(report.draining, "node"));
-                let waits = drain
-                    .waits_for
-                    .first()
-                    .map(|cause| format!("; node/{}: {cause}", drain.node));
-                rows.push(("drain", closed + &waits.unwrap_or_default()));
-            }
-            if report.differing > 0 {
-                let differing = count(report.differing, "node");
-                rows.push((
-                    "audit",
-                    format!("{differing} would change; `nodestamp policy plan` shows how"),
-                ));
-            }
-            for HoldReport {
-                id,
-                rule,
-                reason,
-                message,
-                ..
-            } in report.holds.iter().take(MAX_HOLDS)
-            {
-                rows.push(("hold", format!("{id}  rule {rule}, {reason}: {message}")));
-            }
-            if server.gated > 0 {
-                rows.push((
-                    "gates",
-                    format!("{} waiting at one", count(server.gated, "node")),
-                ));
-            }
-            let expiry = server.certificate_expiry;
-            rows.extend(expiry.map(|expiry| ("certificate", format!("valid until {expiry:.0}"))));
-        }
-        rows
-    }
-}
-
-fn word(probe: &Probe) -> &'static str {
-    match probe {
-        Probe::Answered => "reached",
-        Probe::Unanswered => "unreachable",
-        Probe::Untried(_) => "not tried",
     }
 }

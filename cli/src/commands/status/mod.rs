@@ -1,8 +1,10 @@
 //! `nodestamp status`.
 
+mod diagnosis;
 mod health;
 mod pods;
-mod problems;
+mod problem;
+mod text;
 
 use std::time::Duration;
 
@@ -44,37 +46,13 @@ pub struct StatusArgs {
 
 pub async fn run(args: &StatusArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let cluster = Cluster::connect(connection)?;
-    let deadline = Instant::now()
-        + if args.wait {
-            args.timeout
-        } else {
-            Duration::ZERO
-        };
-    let (mut told, mut is_clear) = (String::new(), false);
-    let health = loop {
-        let read =
-            async { Health::read(&cluster, &Install::find(&cluster, connection).await?).await };
-        let read = read.await;
-        let obstacle = match &read {
-            Ok(health) => health.obstacle(),
-            Err(error) => may_pass(error).then(|| format!("{error:#}")),
-        };
-        let was_clear = std::mem::replace(&mut is_clear, obstacle.is_none());
-        if Instant::now() >= deadline || (is_clear && (was_clear || read.is_err())) {
-            break read?;
-        }
-        let Some(obstacle) = obstacle else {
-            sleep(REPORT_LAG).await;
-            continue;
-        };
-        // Counts change with every look, and would fill a hook's log.
-        let gist = obstacle.replace(|c: char| c.is_ascii_digit(), "");
-        if std::mem::replace(&mut told, gist) != told {
-            terminal::note(format_args!("waiting: {obstacle}"));
-        }
-        sleep(POLL).await;
+    let read =
+        async || diagnosis::diagnose(&cluster, &Install::find(&cluster, connection).await?).await;
+    let health = match args.wait {
+        true => wait(read, Instant::now() + args.timeout).await?,
+        false => read().await?,
     };
-    args.output.print(&health, || health.print());
+    args.output.print(&health, || text::print(&health));
     Ok(match health.obstacle() {
         _ if !health.healthy => Exit::Failed,
         Some(obstacle) if args.wait => {
@@ -84,6 +62,34 @@ pub async fn run(args: &StatusArgs, connection: &ConnectionArgs) -> Result<Exit>
         }
         _ => Exit::Done,
     })
+}
+
+/// Reads until two looks in a row find nothing to wait for, or the time is up.
+async fn wait(read: impl AsyncFn() -> Result<Health>, deadline: Instant) -> Result<Health> {
+    let (mut last_said, mut was_clear) = (String::new(), false);
+    loop {
+        let health = read().await;
+        let obstacle = match &health {
+            _ if Instant::now() >= deadline => return health,
+            Ok(health) => health.obstacle(),
+            Err(error) if may_pass(error) => Some(format!("{error:#}")),
+            Err(_) => return health,
+        };
+        match &obstacle {
+            None if was_clear => return health,
+            None => sleep(REPORT_LAG).await,
+            Some(obstacle) => {
+                // Counts change with every look, and would fill a hook's log.
+                let without_counts = obstacle.replace(|c: char| c.is_ascii_digit(), "");
+                if without_counts != last_said {
+                    terminal::note(format_args!("waiting: {obstacle}"));
+                    last_said = without_counts;
+                }
+                sleep(POLL).await;
+            }
+        }
+        was_clear = obstacle.is_none();
+    }
 }
 
 /// Whether waiting can help: it can with an API server that is restarting, not with a refusal.

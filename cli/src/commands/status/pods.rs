@@ -7,9 +7,10 @@ use nodestamp_shared::policy::Policy;
 use nodestamp_shared::workloads::eviction::tolerates;
 use serde_json::Value;
 
-use super::problems::Problem;
+use super::problem::Problem;
 use crate::cluster::{ApiError, Cluster, Filter, Kind, Target};
 use crate::console::terminal::count;
+use crate::source::name_of;
 
 const SELECTOR: &str = "app.kubernetes.io/name=nodestamp";
 
@@ -113,7 +114,7 @@ async fn guarded_nodes(
             .flatten()
             .any(is_guard)
         {
-            guarded.push(name_of(&node));
+            guarded.push(name_of(&node).to_owned());
         }
     };
     cluster
@@ -141,7 +142,7 @@ async fn cordoned_replicas(
             .get(&Target::new(Kind::of("Node"), "", name))
             .await?;
         if node.is_some_and(|node| node["spec"]["unschedulable"] == true) {
-            cordoned.push((name_of(&pod), name.to_owned()));
+            cordoned.push((name_of(&pod).to_owned(), name.to_owned()));
         }
     }
     Ok(cordoned)
@@ -152,11 +153,4 @@ fn unless_forbidden<T: Default>(read: Result<T, ApiError>) -> Result<T, ApiError
         Err(error) if error.code() == Some(403) => Ok(T::default()),
         read => read,
     }
-}
-
-fn name_of(object: &Value) -> String {
-    object["metadata"]["name"]
-        .as_str()
-        .unwrap_or_default()
-        .to_owned()
 }

@@ -2,7 +2,7 @@
 
 use nodestamp_shared::input::printable::printable;
 
-use super::Verdict;
+use super::run::Verdict;
 
 pub(super) fn report(tests: &[Verdict]) -> String {
     let counts = |tests: &[Verdict]| {

@@ -3,20 +3,20 @@
 mod junit;
 mod run;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
-use jiff::Timestamp;
-use nodestamp_shared::policy::suite::{Mismatch, Suite};
+use nodestamp_shared::policy::suite::Mismatch;
 use serde::Serialize;
 
+use self::run::Verdict;
 use crate::console::exit::Exit;
 use crate::console::input;
 use crate::console::terminal::{self, BOLD, GREEN, PLAIN, RED};
 use crate::flags::Format;
 use crate::report::{print_json, print_yaml};
+use crate::source::MAX_FILE_BYTES;
 
 /// Test that a policy does what you expect of it; needs no cluster
 ///
@@ -55,16 +55,6 @@ impl TestArgs {
 }
 
 #[derive(Serialize)]
-struct Verdict {
-    file: String,
-    line: u64,
-    name: String,
-    passed: bool,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    mismatches: Vec<Mismatch>,
-}
-
-#[derive(Serialize)]
 struct Document {
     passed: usize,
     failed: usize,
@@ -74,8 +64,8 @@ struct Document {
 pub async fn run(args: &TestArgs) -> Result<Exit> {
     let mut tests = Vec::new();
     for path in &args.files {
-        let text = input::text(path, super::MAX_FILE_BYTES)?;
-        let verdicts = run_file(path, &text).await;
+        let text = input::text(path, MAX_FILE_BYTES)?;
+        let verdicts = run::file(path, &text).await;
         tests.extend(verdicts.with_context(|| input::name(path))?);
     }
     let passed = tests.iter().filter(|test| test.passed).count();
@@ -96,25 +86,6 @@ pub async fn run(args: &TestArgs) -> Result<Exit> {
     } else {
         Exit::Failed
     })
-}
-
-async fn run_file(path: &Path, text: &str) -> Result<Vec<Verdict>> {
-    let suite = Suite::load(text, Timestamp::now())?;
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let policy = Arc::new(super::read_policy(&folder.join(&suite.policy))?);
-    let mut verdicts = Vec::new();
-    for test in &suite.tests {
-        let mismatches = run::test(&policy, test, folder).await;
-        let mismatches = mismatches.with_context(|| format!("test {:?}", test.name))?;
-        verdicts.push(Verdict {
-            file: input::name(path),
-            line: test.place.line,
-            name: test.name.clone(),
-            passed: mismatches.is_empty(),
-            mismatches,
-        });
-    }
-    Ok(verdicts)
 }
 
 fn print(document: &Document) {

@@ -1,28 +1,60 @@
-//! Running one test on the server's own code.
+//! Running a file of tests on the server's own code.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
-use nodestamp_shared::fleet::{DaemonSetNews, DaemonSets, status::DEFAULT_NAMESPACE};
+use nodestamp_shared::fleet::status::DEFAULT_NAMESPACE;
+use nodestamp_shared::fleet::{DaemonSetNews, DaemonSets};
 use nodestamp_shared::input::invalid::{Invalid, suggest};
 use nodestamp_shared::nodes::node_plan::Scope;
 use nodestamp_shared::policy::suite::{
-    Case, FleetResult, Given, Mismatch, Test, Write, WriteResult,
+    Case, FleetResult, Given, Mismatch, Suite, Test, Write, WriteResult,
 };
 use nodestamp_shared::policy::{Guard, Policy};
 use nodestamp_shared::workloads::ConsequenceId;
+use serde::Serialize;
 use serde_json::Value;
 
-use crate::cluster::{install, rollout::History};
-use crate::commands::policy::admission::{self, Request};
-use crate::commands::policy::holds::{self, Foresight};
-use crate::commands::policy::objects::{SAVE, Saved};
-use crate::commands::policy::source::{self, Source};
-use crate::commands::policy::survey::Survey;
+use crate::cluster::install;
+use crate::cluster::rollout::History;
+use crate::console::input;
+use crate::forecast::admission::{self, Request};
+use crate::forecast::holds::{self, Foresight};
+use crate::forecast::survey::Survey;
+use crate::source::{self, SAVE, Saved, Source, read_policy};
 
-pub async fn test(policy: &Arc<Policy>, test: &Test, folder: &Path) -> Result<Vec<Mismatch>> {
+#[derive(Serialize)]
+pub struct Verdict {
+    pub file: String,
+    pub line: u64,
+    pub name: String,
+    pub passed: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mismatches: Vec<Mismatch>,
+}
+
+pub async fn file(path: &Path, text: &str) -> Result<Vec<Verdict>> {
+    let suite = Suite::load(text, Timestamp::now())?;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let policy = Arc::new(read_policy(&folder.join(&suite.policy))?);
+    let mut verdicts = Vec::new();
+    for test in &suite.tests {
+        let found = mismatches(&policy, test, folder).await;
+        let mismatches = found.with_context(|| format!("test {:?}", test.name))?;
+        verdicts.push(Verdict {
+            file: input::name(path),
+            line: test.place.line,
+            name: test.name.clone(),
+            passed: mismatches.is_empty(),
+            mismatches,
+        });
+    }
+    Ok(verdicts)
+}
+
+async fn mismatches(policy: &Arc<Policy>, test: &Test, folder: &Path) -> Result<Vec<Mismatch>> {
     let expect = &test.expect;
     expect.check_consequences(&ConsequenceId::ALL.map(ConsequenceId::as_str))?;
     Ok(match &test.case {

@@ -7,15 +7,17 @@ use jiff::Timestamp;
 use json_patch::PatchOperation;
 use nodestamp_shared::admission::{Context, Review};
 use nodestamp_shared::fleet::status::DEFAULT_NAMESPACE;
-use nodestamp_shared::model::{plan::Change, untyped::is_core};
-use nodestamp_shared::{input::invalid::Invalid, policy::Policy, secrets::rules};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::plan::Change;
+use nodestamp_shared::model::untyped::is_core;
+use nodestamp_shared::policy::Policy;
+use nodestamp_shared::secrets::rules;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::objects;
-use super::source::{self, name_of, namespace_of};
 use crate::cluster::install;
 use crate::console::{input, terminal};
+use crate::source::{self, name_of, namespace_of};
 
 pub const SAME_OBJECT: &str = "an update keeps the kind, the name and the namespace";
 
@@ -76,7 +78,7 @@ impl Request<'_> {
 
 /// The file's one node or Secret. `namespace` is for a Secret that names none.
 pub fn read_one(path: &Path, namespace: &str) -> Result<Value> {
-    let mut objects = objects::read(path)?;
+    let mut objects = source::read_objects(path)?;
     objects.retain(|object| is_core(object, "Node") || is_core(object, "Secret"));
     let found = objects.len();
     let Some(mut object) = objects.pop().filter(|_| found == 1) else {

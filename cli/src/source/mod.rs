@@ -1,11 +1,29 @@
-//! Where a plan's objects come from: the cluster, or files.
+//! Where a plan's policy and objects come from: the cluster, or files.
+//!
+//! ```text
+//! saved          what a plan keeps of the objects in files
+//! files          finding and decoding the files
+//! check          refusing a saved object that would be misread
+//! split          taking a stream of JSON apart
+//! object         one node or Secret, in the forms that planners take
+//! policy_file    a policy, with the files that it includes
+//! ```
+
+mod check;
+mod files;
+mod object;
+mod policy_file;
+mod saved;
+mod split;
 
 use anyhow::{Context, Result};
 use nodestamp_shared::workloads::{Resource, Workloads};
 use serde_json::Value;
 
-use super::objects::{Packed, Saved};
-pub use super::objects::{name_of, namespace_of, node, secret};
+pub use self::files::read_objects;
+pub use self::object::{Packed, found, name_of, namespace_of, node, secret};
+pub use self::policy_file::{MAX_FILE_BYTES, read_policy};
+pub use self::saved::{SAVE, Saved};
 use crate::cluster::{ApiError, Cluster, Filter, Kind, drop_managed_fields};
 
 #[derive(Clone, Copy)]

@@ -4,15 +4,17 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use nodestamp_shared::fleet::{DaemonSetNews, DaemonSets};
-use nodestamp_shared::model::{gate::DaemonSetName, node::Node, plan::Change};
+use nodestamp_shared::model::gate::DaemonSetName;
+use nodestamp_shared::model::node::Node;
+use nodestamp_shared::model::plan::Change;
 use nodestamp_shared::nodes::node_plan::ClosedGate;
 use nodestamp_shared::policy::Policy;
 use nodestamp_shared::workloads::{Owner, Placement, Resource, daemon_set};
 use serde_json::Value;
 
-use super::source::{Source, name_of, namespace_of};
 use crate::cluster::{ApiError, Filter};
 use crate::console::terminal;
+use crate::source::{Source, name_of, namespace_of};
 
 /// What cannot be read leaves its gates as they are, with a warning.
 pub async fn read(source: Source<'_>, policy: &Policy) -> DaemonSets {

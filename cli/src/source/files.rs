@@ -3,30 +3,25 @@
 //!
 //! JSON streams, so its size does not matter. YAML is read whole.
 
-mod check;
-mod saved;
-mod split;
-
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use nodestamp_shared::input::{invalid::Invalid, text, yaml};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::input::{text, yaml};
 use serde_json::Value;
 
-pub use self::check::{name_of, namespace_of, node, secret};
-pub use self::saved::{Packed, SAVE, Saved};
-use self::split::{Entry, Failure, LOGS_END, LOGS_START, Visit, split};
+use super::check::{self, HINT};
+use super::split::{Entry, Failure, LOGS_END, LOGS_START, Visit, split};
 use crate::console::input;
 
 const MAX_YAML_BYTES: usize = 1 << 30;
 /// How much of a file decides whether it is JSON.
 const HEAD_BYTES: usize = 1 << 20;
-const HINT: &str = "give the output of `kubectl get -o json` or `-o yaml`";
 
 /// Every object, lists taken apart.
-pub fn read(path: &Path) -> Result<Vec<Value>> {
+pub fn read_objects(path: &Path) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     for_each(path, &mut |number, entry| {
         objects.push(check::parse(number, &entry)?);
@@ -36,7 +31,10 @@ pub fn read(path: &Path) -> Result<Vec<Value>> {
 }
 
 /// Visits each object that has a type, with its number in its file.
-fn for_each(path: &Path, visit: &mut dyn FnMut(usize, Entry) -> Result<(), Invalid>) -> Result<()> {
+pub fn for_each(
+    path: &Path,
+    visit: &mut dyn FnMut(usize, Entry) -> Result<(), Invalid>,
+) -> Result<()> {
     let files = match path.is_dir() && !input::is_stdin(path) {
         true => files_in(path).with_context(|| input::name(path))?,
         false => vec![path.to_owned()],

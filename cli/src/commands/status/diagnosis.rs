@@ -1,51 +1,43 @@
 //! What counts as wrong with an install, and the way out of each thing.
 
+use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use nodestamp_shared::fleet::{report::Report, status::State};
-use serde::Serialize;
+use nodestamp_shared::fleet::report::Report;
+use nodestamp_shared::fleet::status::State;
+use nodestamp_shared::policy::HoldReason;
 
 use super::health::Health;
-use crate::cluster::install::{POLICY_CONFIG_MAP, Probe};
+use super::pods::Pods;
+use super::problem::{MAX_DETAILS, Problem};
+use crate::cluster::Cluster;
+use crate::cluster::install::{Install, POLICY_CONFIG_MAP, Probe};
 use crate::console::terminal::{count, some_of};
-use nodestamp_shared::policy::HoldReason;
 
 /// These two are the thresholds of the chart's alerts.
 const STUCK_AFTER: SignedDuration = SignedDuration::from_mins(15);
 const EXPIRY_MARGIN: SignedDuration = SignedDuration::from_hours(7 * 24);
-const MAX_DETAILS: usize = 5;
 
-#[derive(Serialize)]
-pub struct Problem {
-    /// Stays the same when the wording changes.
-    pub id: &'static str,
-    pub problem: String,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub details: Vec<String>,
-    pub hint: String,
-}
-
-impl Problem {
-    pub fn new(id: &'static str, problem: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self {
-            id,
-            problem: problem.into(),
-            details: Vec::new(),
-            hint: hint.into(),
-        }
-    }
-
-    pub fn with(mut self, details: impl IntoIterator<Item = String>) -> Self {
-        self.details = details.into_iter().collect();
-        if self.details.len() > MAX_DETAILS {
-            self.details.truncate(MAX_DETAILS);
-            self.details.push("and more".into());
-        }
-        self
-    }
+/// Reads how the install stands, and finds what is wrong with it.
+pub async fn diagnose(cluster: &Cluster, install: &Install<'_>) -> Result<Health> {
+    let stored = install.stored().await?;
+    let mut health = Health::read(install, &stored).await?;
+    let policy = stored.policy.and_then(Result::ok);
+    let pods = Pods::read(
+        cluster,
+        &install.namespace,
+        policy.as_ref(),
+        health.status(),
+    )
+    .await?;
+    health.problems = find(&health, Timestamp::now());
+    health.problems.extend(pods.problem());
+    health.warnings = pods.warnings();
+    health.healthy = health.problems.is_empty();
+    Ok(health)
 }
 
 /// Causes come before their effects.
-pub fn find(health: &Health, now: Timestamp) -> Vec<Problem> {
+fn find(health: &Health, now: Timestamp) -> Vec<Problem> {
     if !health.is_installed() {
         return vec![Problem::new(
             "not-installed",

@@ -1,32 +1,18 @@
-//! Reading one object, and refusing a saved one that would be misread.
+//! Refusing a saved object that would be misread.
 
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::taint::{Effect, Taint};
-use nodestamp_shared::model::{node::Node, object::Object, untyped::is_core};
-use nodestamp_shared::secrets::{limits, value::SecretValue};
+use nodestamp_shared::model::untyped::{is_core, map_of};
+use nodestamp_shared::secrets::limits;
+use nodestamp_shared::secrets::value::SecretValue;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::HINT;
+use super::object::{node, secret};
 use super::split::Entry;
 use crate::cluster::drop_managed_fields;
 
-pub fn node(object: &Value) -> Result<Node, Invalid> {
-    Node::deserialize(object).map_err(|error| Invalid::new(format!("cannot read a node: {error}")))
-}
-
-/// serde's message could quote a value, so it is dropped.
-pub fn secret(object: &Value) -> Result<Object<'_>, Invalid> {
-    Object::deserialize(object).map_err(|_| Invalid::new("a field of a Secret has the wrong type"))
-}
-
-pub fn name_of(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
-}
-
-pub fn namespace_of(object: &Value) -> &str {
-    object["metadata"]["namespace"].as_str().unwrap_or_default()
-}
+pub const HINT: &str = "give the output of `kubectl get -o json` or `-o yaml`";
 
 /// `number` is the object's place in its file.
 pub fn has_type(number: usize, entry: &Entry) -> Result<(), Invalid> {
@@ -146,7 +132,7 @@ fn check(object: &Value) -> Result<(), Invalid> {
 /// As the API server does before anything else sees the Secret.
 fn fold_string_data(secret: &mut Value) {
     let plain = secret.as_object_mut().and_then(|s| s.remove("stringData"));
-    for (key, value) in nodestamp_shared::model::untyped::map_of(&plain.unwrap_or_default()) {
+    for (key, value) in map_of(&plain.unwrap_or_default()) {
         secret["data"][key] = SecretValue::from(value.into_bytes()).encode().into();
     }
 }

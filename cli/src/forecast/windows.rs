@@ -5,16 +5,20 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
-use nodestamp_shared::fleet::{Event, Fleet, ledger::Ledger, report::HoldReport};
+use nodestamp_shared::fleet::ledger::Ledger;
+use nodestamp_shared::fleet::report::HoldReport;
+use nodestamp_shared::fleet::{Event, Fleet};
+use nodestamp_shared::model::node::Node;
 use nodestamp_shared::model::plan::{Change, Plan};
 use nodestamp_shared::nodes::node_plan::Scope;
-use nodestamp_shared::{model::node::Node, policy::Policy, workloads::Workloads};
+use nodestamp_shared::policy::Policy;
+use nodestamp_shared::workloads::Workloads;
 use serde::Serialize;
 
 use super::holds;
-use super::source::{self, Source};
 use super::survey::Survey;
 use crate::console::terminal::count;
+use crate::source::{self, Source};
 
 /// A time at which one or more windows open.
 #[derive(Serialize)]

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use nodestamp_shared::fleet::{Action, Event, Fleet, report::HoldReport};
+use nodestamp_shared::fleet::report::HoldReport;
+use nodestamp_shared::fleet::{Action, Event, Fleet};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::policy::Policy;
 use nodestamp_shared::workloads::{Resource, Workloads};
-use nodestamp_shared::{input::invalid::Invalid, policy::Policy};
 
-use super::source::Source;
 use super::survey::Survey;
 use crate::cluster::Filter;
 use crate::cluster::rollout::History;
 use crate::console::terminal;
+use crate::source::Source;
 
 pub struct Foresight {
     /// `None` if the workloads that it takes to tell cannot be listed.

@@ -5,14 +5,16 @@ use jiff::Timestamp;
 use nodestamp_shared::fleet::DaemonSets;
 use nodestamp_shared::fleet::forecast::{Forecast, Forecaster};
 use nodestamp_shared::input::invalid::Invalid;
-use nodestamp_shared::{model::untyped, policy::Policy, secrets::rules, workloads::Site};
+use nodestamp_shared::model::untyped;
+use nodestamp_shared::policy::Policy;
+use nodestamp_shared::secrets::rules;
+use nodestamp_shared::workloads::Site;
 use serde_json::Value;
 
 use super::daemon_sets;
-use super::objects::Packed;
-use super::source::{self, Source};
 use crate::cluster::Filter;
 use crate::pipeline::preview::Sites;
+use crate::source::{self, Packed, Source};
 
 /// A forecast without its evictions, and the objects that it was made from.
 pub struct Survey {

@@ -2,17 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use anyhow::Result;
 use nodestamp_shared::input::invalid::Invalid;
-use nodestamp_shared::model::node::Node;
-use nodestamp_shared::model::node::STATUS_FIELDS;
 use nodestamp_shared::workloads::{ConsequenceId, Resource, Workloads};
-use serde_json::Value;
 
-use super::check::{self, name_of, namespace_of};
+use super::object::{Packed, name_of, namespace_of};
 use super::split::Entry;
+use super::{check, files};
 use crate::cluster::Kind;
 use crate::console::terminal;
 use crate::pipeline::preview::{OF_PODS, Preview, Sites};
@@ -20,35 +17,6 @@ use crate::pipeline::references::{CLASSES, Search};
 
 /// The `kubectl` line that saves all that a plan reads, but for Secrets.
 pub const SAVE: &str = "kubectl get nodes,pods,ds,deploy,sts,cj,pv,pdb,runtimeclasses -A -o json";
-
-/// An object as its text, which takes a fifth of the memory of a `Value`.
-#[derive(Clone)]
-pub struct Packed {
-    pub name: String,
-    json: Rc<str>,
-}
-
-impl Packed {
-    /// Of a status, which can be most of a node, only what a rule can read is kept.
-    pub fn of(mut object: Value) -> Self {
-        if let Some(Value::Object(status)) = object.get_mut("status") {
-            status.retain(|field, _| STATUS_FIELDS.contains(&field.as_str()));
-        }
-        Self {
-            name: name_of(&object).to_owned(),
-            json: object.to_string().into(),
-        }
-    }
-
-    pub fn unpack(&self) -> Value {
-        serde_json::from_str(&self.json).expect("it was written from a value")
-    }
-
-    pub fn node(&self) -> Result<Node, Invalid> {
-        let node = serde_json::from_str(&self.json);
-        node.map_err(|error| Invalid::new(format!("cannot read a node: {error}")))
-    }
-}
 
 #[derive(Default)]
 pub struct Saved {
@@ -68,7 +36,7 @@ impl Saved {
         let mut saved = Self::default();
         let resources: Vec<_> = (Resource::all().map(|it| (it, it.api_version()))).collect();
         for path in paths {
-            super::for_each(path, &mut |number, entry| {
+            files::for_each(path, &mut |number, entry| {
                 let is_it = |(it, version): &&(Resource, String)| {
                     it.kind == entry.kind && version == entry.api_version
                 };
@@ -110,13 +78,12 @@ impl Saved {
         let is_planned = api_version == "v1" && matches!(kind, "Node" | "Secret");
         if is_planned || resource == Some(Resource::DAEMON_SETS) {
             let object = check::parse(number, entry)?;
-            let id = [kind, namespace_of(&object), name_of(&object)];
+            let name = name_of(&object);
+            let id = [kind, namespace_of(&object), name];
             // It would count twice, and may differ.
-            if is_planned && !id[2].is_empty() && !self.seen.insert(id.map(str::to_owned)) {
-                return Err(
-                    Invalid::new(format!("the {kind} {} is listed twice", id[2]))
-                        .hint("keep one of them"),
-                );
+            if is_planned && !name.is_empty() && !self.seen.insert(id.map(str::to_owned)) {
+                return Err(Invalid::new(format!("the {kind} {name} is listed twice"))
+                    .hint("keep one of them"));
             }
             self.whole
                 .entry(kind.to_owned())

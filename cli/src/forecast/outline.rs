@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use nodestamp_shared::fleet::forecast::{Forecast, NodeForecast, SecretForecast};
 use nodestamp_shared::fleet::report::HoldReport;
+use nodestamp_shared::model::plan::Change;
+use nodestamp_shared::policy::Policy;
 use nodestamp_shared::workloads::autoscaler::Autoscaler;
-use nodestamp_shared::{model::plan::Change, policy::Policy};
 
 use crate::console::terminal::{count, some_of};
 use crate::report::Findings;

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use nodestamp_shared::input::invalid::Invalid;
-use nodestamp_shared::model::{node::Node, selector::Selector};
+use nodestamp_shared::model::node::Node;
+use nodestamp_shared::model::selector::Selector;
 use serde_json::value::RawValue;
 
-use super::objects::{Packed, Saved};
 use crate::cluster::{Cluster, ConnectionArgs, Filter, Kind};
+use crate::source::{Packed, Saved};
 
 #[derive(Args)]
 pub struct FleetArgs {

@@ -1,0 +1,59 @@
+//! `nodestamp secret delete`.
+
+use anyhow::Result;
+use clap::Args;
+use nodestamp_shared::input::invalid::Invalid;
+use serde_json::Value;
+
+use crate::cluster::{ConnectionArgs, Target};
+use crate::console::exit::Exit;
+use crate::flags::WriteArgs;
+use crate::pipeline::preview::{Consent, Guard, PreviewArgs, YesArg};
+use crate::pipeline::select::Selection;
+use crate::pipeline::{Pipeline, Planner, Step, Write};
+use crate::report::Report;
+
+/// Delete Secrets; one that is already gone counts as done
+#[derive(Args)]
+#[command(after_help = "Examples:
+  nodestamp secret delete db-password old-token -n shop")]
+pub struct DeleteArgs {
+    /// The Secrets
+    #[arg(value_name = "NAME", required = true)]
+    names: Vec<String>,
+    /// Accepted for kubectl's sake: it is always so
+    #[arg(long)]
+    ignore_not_found: bool,
+    #[command(flatten)]
+    yes: YesArg,
+    #[command(flatten)]
+    preview: PreviewArgs,
+    #[command(flatten)]
+    pub write: WriteArgs,
+}
+
+pub async fn run(args: &DeleteArgs, connection: &ConnectionArgs) -> Result<Exit> {
+    let selection = Selection::named("secret", &args.names)?;
+    let consent = Consent::new(&(&args.yes).into(), &args.preview, Guard::OwnTaints)?;
+    let pipeline = Pipeline::connect(connection, &args.write)?;
+    let mut report = Report::new(&args.write);
+    let jobs = pipeline.plan(&selection, &DeletePlanner).await?;
+    pipeline.write_with(&consent, jobs, &mut report).await;
+    Ok(report.finish())
+}
+
+struct DeletePlanner;
+
+impl Planner for DeletePlanner {
+    fn plan(&self, secret: &Value) -> Result<Step, Invalid> {
+        let mut step = Step::default();
+        if secret["metadata"]["deletionTimestamp"].is_null() {
+            step.write = Write::Delete;
+        }
+        Ok(step)
+    }
+
+    fn plan_absent(&self, _: &Target) -> Option<Result<Step, Invalid>> {
+        Some(Ok(Step::default()))
+    }
+}
