@@ -2,7 +2,8 @@
 
 use clap::{Args, ValueEnum};
 use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
-use nodestamp_shared::input::{duration, invalid::Invalid};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::input::{duration, time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -76,8 +77,8 @@ pub fn parse_expiry(text: &str) -> Result<Timestamp, String> {
     Ok(at.round(upward).unwrap_or(at))
 }
 
-pub fn parse_time(text: &str) -> Result<jiff::Timestamp, String> {
-    nodestamp_shared::input::time::parse(text).map_err(|error| error.one_line())
+pub fn parse_time(text: &str) -> Result<Timestamp, String> {
+    time::parse(text).map_err(|error| error.one_line())
 }
 
 /// Checks that `text` can be one segment of a URL's path, as every name must.

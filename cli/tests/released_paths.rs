@@ -26,6 +26,14 @@ mod args {
         | Command::Completion { shell: _ }
         | Command::Man => (),
     };
+    // The arguments' types have no path, but their public fields can be reached.
+    const _: fn(Command) = |value| match value {
+        Command::Taint(args) => _ = args.write.output,
+        Command::Label(args) => _ = args.write.output,
+        Command::Patch(args) => _ = args.write.output,
+        Command::Status(args) => args.output.print(&(), || ()),
+        _ => (),
+    };
     const _: fn() = || {
         let _ = Command::report_format;
     };

@@ -4,8 +4,10 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::cluster::ConnectionArgs;
-use crate::commands::metadata::{self, Keys, MetadataArgs};
+use crate::commands::key_args::KeyArgs;
+use crate::commands::metadata::{self, Keys};
 use crate::console::exit::Exit;
+use crate::flags::WriteArgs;
 
 /// Set or remove annotations on objects of any kind
 ///
@@ -24,15 +26,18 @@ pub struct AnnotateArgs {
     #[arg(value_name = "OBJECT|ANNOTATION")]
     words: Vec<String>,
     #[command(flatten)]
-    pub flags: MetadataArgs,
+    keys: KeyArgs,
+    #[command(flatten)]
+    pub write: WriteArgs,
 }
 
 pub async fn run(args: &AnnotateArgs, connection: &ConnectionArgs) -> Result<Exit> {
     metadata::run(
         Keys::Annotations,
         &args.words,
-        &args.flags,
+        &args.keys,
         None,
+        &args.write,
         connection,
     )
     .await

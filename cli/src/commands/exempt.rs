@@ -5,9 +5,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::Timestamp;
-use nodestamp_shared::fleet::control;
+use nodestamp_shared::fleet::control::{self, Control};
 use nodestamp_shared::input::invalid::{Invalid, suggest};
 use nodestamp_shared::model::node::Node;
+use nodestamp_shared::model::untyped::map_of;
 use nodestamp_shared::policy::Exemption;
 use serde::Deserialize;
 use serde_json::json;
@@ -77,31 +78,22 @@ pub async fn run(args: &ExemptArgs, connection: &ConnectionArgs) -> Result<Exit>
         return Ok(Exit::Done);
     }
 
-    let mut added = Vec::new();
-    if let Some((expires, reason)) = args.expires.zip(args.reason.as_ref()) {
-        check_rules(&install, &args.rule).await?;
-        let mut rules: Vec<_> = args.rule.iter().map(|rule| Some(rule.as_str())).collect();
-        rules.extend(rules.is_empty().then_some(None));
-        for node in read_nodes(&pipeline, args).await? {
-            let exempt = |rule: &Option<&str>| Exemption::new(&node, *rule, expires, reason);
-            added.extend(rules.iter().map(exempt));
-        }
-    }
+    let added = new_exemptions(args, &pipeline, &install).await?;
     let is_removed = |it: &Exemption| {
         let is_chosen = it.rule.as_ref().is_some_and(|it| args.rule.contains(it));
         args.remove && is_named(it) && (args.rule.is_empty() || is_chosen)
     };
     let edit = |data: &mut _| control::exempt(data, &added, is_removed, now);
+    let written = pipeline.edit_control(&install, &edit).await?;
+    let stored = written.object.as_ref().map(|it| map_of(&it["data"]));
+    let standing = Control::read(&stored.unwrap_or_default()).standing_exemptions(now);
     let mut report = Report::new(&args.write);
-    report.add(pipeline.edit_control(&install, &edit).await?);
+    report.add(written);
     if report.succeeded() && !args.write.is_dry_run() {
-        if tokio::time::timeout(PATIENCE, taken_in(&install))
-            .await
-            .is_err()
-        {
-            terminal::warn("the server has not taken this in yet; see `nodestamp status`");
+        let seen = tokio::time::timeout(PATIENCE, wait_for_leader(&install));
+        if seen.await.is_err() {
+            terminal::warn("the server has not seen this yet; see `nodestamp status`");
         }
-        let standing = install.control().await?.standing_exemptions(now);
         for exemption in standing.iter().filter(|it| is_named(it)) {
             match args.remove {
                 true => terminal::warn(exemption),
@@ -112,8 +104,32 @@ pub async fn run(args: &ExemptArgs, connection: &ConnectionArgs) -> Result<Exit>
     Ok(report.finish())
 }
 
+/// One for each node and rule. None with `--remove`.
+async fn new_exemptions(
+    args: &ExemptArgs,
+    pipeline: &Pipeline<'_>,
+    install: &Install<'_>,
+) -> Result<Vec<Exemption>> {
+    let Some((expires, reason)) = args.expires.zip(args.reason.as_ref()) else {
+        return Ok(Vec::new());
+    };
+    // `None` stands for every rule.
+    let mut rules = vec![None];
+    if !args.rule.is_empty() {
+        check_rules(install, &args.rule).await?;
+        rules = args.rule.iter().map(|rule| Some(rule.as_str())).collect();
+    }
+    let mut exemptions = Vec::new();
+    for node in read_nodes(pipeline, args).await? {
+        for rule in &rules {
+            exemptions.push(Exemption::new(&node, *rule, expires, reason));
+        }
+    }
+    Ok(exemptions)
+}
+
 /// Returns once a change by hand will not be undone, or if there is no leader that can be asked.
-async fn taken_in(install: &Install<'_>) {
+async fn wait_for_leader(install: &Install<'_>) {
     while let (Ok(Some(leader)), Ok(control)) = (install.leader().await, install.control().await) {
         let knows =
             (leader.report).is_some_and(|it| it.exemptions_digest == control.exemptions_digest());
@@ -142,7 +158,7 @@ async fn check_rules(install: &Install<'_>, rules: &[String]) -> Result<()> {
 /// All that were named, or an error.
 async fn read_nodes(pipeline: &Pipeline<'_>, args: &ExemptArgs) -> Result<Vec<Node>> {
     let selection = Selection::named("node", &args.nodes)?;
-    let concurrency = args.write.concurrency.into();
+    let concurrency = pipeline.concurrency();
     let mut nodes = Vec::new();
     for found in selection.read(&pipeline.cluster, concurrency).await? {
         let missing = || format!("{}: not found; nothing was exempted", found.target);

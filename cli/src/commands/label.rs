@@ -4,8 +4,10 @@ use anyhow::Result;
 use clap::Args;
 
 use crate::cluster::ConnectionArgs;
-use crate::commands::metadata::{self, Keys, MetadataArgs};
+use crate::commands::key_args::KeyArgs;
+use crate::commands::metadata::{self, Keys};
 use crate::console::exit::Exit;
+use crate::flags::WriteArgs;
 use crate::pipeline::rollout::DrainArgs;
 
 /// Set or remove labels on objects of any kind
@@ -26,7 +28,9 @@ pub struct LabelArgs {
     #[arg(value_name = "OBJECT|LABEL")]
     words: Vec<String>,
     #[command(flatten)]
-    pub flags: MetadataArgs,
+    keys: KeyArgs,
+    #[command(flatten)]
+    pub write: WriteArgs,
     #[command(flatten)]
     drain: DrainArgs,
 }
@@ -35,8 +39,9 @@ pub async fn run(args: &LabelArgs, connection: &ConnectionArgs) -> Result<Exit> 
     metadata::run(
         Keys::Labels,
         &args.words,
-        &args.flags,
+        &args.keys,
         Some(&args.drain),
+        &args.write,
         connection,
     )
     .await

@@ -1,4 +1,4 @@
-//! The command line: the list of commands, and the flags that several of them share.
+//! The command line: the list of commands, and parsing it.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -7,13 +7,13 @@ use clap::{Parser, Subcommand, ValueEnum};
 use nodestamp_shared::input::invalid::Invalid;
 
 use crate::cluster::ConnectionArgs;
+use crate::commands::pause::PauseFlags;
 use crate::commands::{
-    annotate, exempt, label, misuse, nodes, patch, pause::PauseFlags, policy, secret, status,
-    taint, uses,
+    annotate, exempt, label, misuse, nodes, patch, policy, secret, status, taint, uses,
 };
 use crate::console::exit::Exit;
-use crate::flags::{DryRun, WriteArgs};
-use crate::{flags::Format, report};
+use crate::flags::{DryRun, Format, WriteArgs};
+use crate::report;
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -54,7 +54,7 @@ impl AnyCommand {
         match self {
             Self::Released(command) => command.report_format(),
             Self::Exempt(args) => Some(args.write.report_format()),
-            Self::Annotate(args) => Some(args.flags.write.report_format()),
+            Self::Annotate(args) => Some(args.write.report_format()),
             Self::Nodes(args) => Some((args.output.format.into(), DryRun::None)),
             Self::Uses(command) => Some((command.output().format.into(), DryRun::None)),
         }
@@ -106,7 +106,7 @@ impl Command {
     pub fn report_format(&self) -> Option<(Format, DryRun)> {
         match self {
             Self::Taint(args) => Some(args.write.report_format()),
-            Self::Label(args) => Some(args.flags.write.report_format()),
+            Self::Label(args) => Some(args.write.report_format()),
             Self::Patch(args) => Some(args.write.report_format()),
             Self::Secret(command) => command.report_format(),
             Self::Policy(command) => command.report_format(),

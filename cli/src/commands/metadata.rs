@@ -1,24 +1,22 @@
 //! What `label` and `annotate` share: editing one map of an object's metadata.
 
 use anyhow::Result;
-use clap::Args;
+use nodestamp_shared::edits::edit::MapEdit;
 use nodestamp_shared::input::invalid::Invalid;
-use nodestamp_shared::model::{plan::Field, untyped};
-use nodestamp_shared::{edits::edit::MapEdit, secrets::redact};
+use nodestamp_shared::model::plan::Field;
+use nodestamp_shared::model::untyped;
+use nodestamp_shared::secrets::redact;
 use serde_json::{Value, json};
 
 use crate::cluster::ConnectionArgs;
-use crate::commands::edit::{EditArgs, require_type};
-use crate::commands::expiry::ExpiresArg;
+use crate::commands::edit::require_type;
+use crate::commands::key_args::KeyArgs;
 use crate::console::exit::Exit;
-use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
+use crate::flags::WriteArgs;
 use crate::pipeline::rollout::DrainArgs;
-use crate::pipeline::select::{SelectArgs, Selection, split_words};
-use crate::report::{Listing, Report};
-use crate::{
-    flags::WriteArgs,
-    pipeline::{Pipeline, Planner, Step},
-};
+use crate::pipeline::select::{Selection, split_words};
+use crate::pipeline::{Planner, Step};
+use crate::report::Listing;
 
 #[derive(Clone, Copy)]
 pub enum Keys {
@@ -26,27 +24,12 @@ pub enum Keys {
     Annotations,
 }
 
-#[derive(Args)]
-pub struct MetadataArgs {
-    #[command(flatten)]
-    select: SelectArgs,
-    #[command(flatten)]
-    edit: EditArgs,
-    #[command(flatten)]
-    expiry: ExpiresArg,
-    #[command(flatten)]
-    evictions: EvictionArgs,
-    #[command(flatten)]
-    preview: PreviewArgs,
-    #[command(flatten)]
-    pub write: WriteArgs,
-}
-
 pub async fn run(
     keys: Keys,
     words: &[String],
-    args: &MetadataArgs,
+    args: &KeyArgs,
     drain: Option<&DrainArgs>,
+    write: &WriteArgs,
     connection: &ConnectionArgs,
 ) -> Result<Exit> {
     let (objects, changes) = split_words(words, |word| word.contains('=') || word.ends_with('-'));
@@ -68,27 +51,15 @@ pub async fn run(
         drains: drain.is_some_and(|args| args.drain),
     };
     let mut selection = Selection::parse(objects, &args.select)?;
-    args.edit.adjust(&mut selection, changes, &args.write);
-    let consent = Consent::new(&args.evictions, &args.preview, Guard::OwnTaints)?;
-    let pipeline = Pipeline::connect(connection, &args.write)?;
-    let jobs = pipeline.plan(&selection, &planner).await?;
-    args.expiry.announce(&pipeline, &jobs).await;
-    let mut report = Report::new(&args.write);
-    match drain {
-        Some(drain) => {
-            pipeline
-                .write_or_drain(consent, drain, jobs, &mut report)
-                .await?
-        }
-        None => pipeline.write_with(&consent, jobs, &mut report).await,
-    }
-    Ok(report.finish())
+    args.edit.adjust(&mut selection, changes, write);
+    args.carry_out(&selection, &planner, drain, write, connection)
+        .await
 }
 
 struct MetadataPlanner<'a> {
     keys: Keys,
     edit: MapEdit,
-    args: &'a MetadataArgs,
+    args: &'a KeyArgs,
     /// A drain writes only the keys, and so leaves expiries as they are.
     drains: bool,
 }

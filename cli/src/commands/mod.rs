@@ -2,10 +2,12 @@
 
 mod annotate;
 pub mod completion;
+mod consent_args;
 pub mod edit;
 mod exempt;
 mod expiry;
 mod fleet_args;
+mod key_args;
 mod label;
 pub mod line;
 pub mod manual;

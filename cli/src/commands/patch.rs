@@ -6,31 +6,23 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args, ValueEnum};
 use json_patch::PatchOperation;
-use nodestamp_shared::{
-    edits::{
-        edit,
-        user_patch::{self, MergePatch},
-    },
-    input::invalid::Invalid,
-    model::plan::Plan,
-};
+use nodestamp_shared::edits::edit;
+use nodestamp_shared::edits::user_patch::{self, MergePatch};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::plan::Plan;
 use serde_json::Value;
 
 use crate::cluster::{ConnectionArgs, Target, version_of};
+use crate::commands::consent_args::ConsentArgs;
 use crate::commands::edit::require_type;
 use crate::console::exit::Exit;
 use crate::console::{input, terminal};
-use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
+use crate::flags::{WriteArgs, parse_name};
+use crate::pipeline::preview::Guard;
+use crate::pipeline::select::{Keep, SelectArgs, Selection};
 use crate::pipeline::wait::{self, WaitArgs};
+use crate::pipeline::{Doubt, Pipeline, Planner, Review, Step};
 use crate::report::Report;
-use crate::{
-    flags::WriteArgs,
-    pipeline::{Doubt, Pipeline, Planner, Review, Step},
-};
-use crate::{
-    flags::parse_name,
-    pipeline::select::{Keep, SelectArgs, Selection},
-};
 
 /// Apply a JSON patch or a merge patch, at most once, and wait for the result
 ///
@@ -73,9 +65,7 @@ pub struct PatchArgs {
     #[command(flatten)]
     wait: WaitArgs,
     #[command(flatten)]
-    evictions: EvictionArgs,
-    #[command(flatten)]
-    preview: PreviewArgs,
+    consent: ConsentArgs,
     #[command(flatten)]
     pub write: WriteArgs,
 }
@@ -148,7 +138,7 @@ pub async fn run(args: &PatchArgs, connection: &ConnectionArgs) -> Result<Exit> 
     };
     let planner = PatchPlanner { patch };
     let waits = args.wait.is_wanted() && !args.write.is_dry_run();
-    let consent = Consent::new(&args.evictions, &args.preview, Guard::OwnTaints)?;
+    let consent = args.consent.resolve(Guard::OwnTaints)?;
 
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let mut report = Report::new(&args.write);
@@ -156,7 +146,7 @@ pub async fn run(args: &PatchArgs, connection: &ConnectionArgs) -> Result<Exit> 
     let jobs = pipeline.plan(&selection, &planner).await?;
     pipeline.write_with(&consent, jobs, &mut report).await;
     if waits {
-        wait::for_items(&pipeline, &args.wait, &mut report).await;
+        wait::for_items_from(0, &pipeline, &args.wait, &mut report).await;
     }
     Ok(report.finish())
 }

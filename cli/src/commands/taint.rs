@@ -8,15 +8,13 @@ use nodestamp_shared::model::untyped;
 use serde_json::{Value, json};
 
 use crate::cluster::ConnectionArgs;
-use crate::commands::edit::EditArgs;
-use crate::commands::expiry::ExpiresArg;
+use crate::commands::key_args::KeyArgs;
 use crate::console::exit::Exit;
 use crate::flags::WriteArgs;
-use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
 use crate::pipeline::rollout::DrainArgs;
-use crate::pipeline::select::{Keep, SelectArgs, Selection, is_node_type, split_words};
-use crate::pipeline::{Pipeline, Planner, Step};
-use crate::report::{Listing, Report};
+use crate::pipeline::select::{Selection, is_node_type, split_words};
+use crate::pipeline::{Planner, Step};
+use crate::report::Listing;
 
 /// Set or remove taints on nodes
 ///
@@ -41,15 +39,7 @@ pub struct TaintArgs {
     #[arg(value_name = "NAME|TAINT")]
     words: Vec<String>,
     #[command(flatten)]
-    select: SelectArgs,
-    #[command(flatten)]
-    edit: EditArgs,
-    #[command(flatten)]
-    expiry: ExpiresArg,
-    #[command(flatten)]
-    evictions: EvictionArgs,
-    #[command(flatten)]
-    preview: PreviewArgs,
+    keys: KeyArgs,
     #[command(flatten)]
     drain: DrainArgs,
     #[command(flatten)]
@@ -61,28 +51,25 @@ pub async fn run(args: &TaintArgs, connection: &ConnectionArgs) -> Result<Exit> 
     let is_taint = |word: &str| word.contains(['=', ':']) || word.ends_with('-');
     let (nodes, taints) = split_words(&args.words, is_taint);
     let planner = TaintPlanner {
-        edit: TaintEdit::parse(taints)?.keeping(&args.edit.keep),
+        edit: TaintEdit::parse(taints)?.keeping(&args.keys.edit.keep),
         args,
     };
-    args.expiry.require_key(planner.edit.sets_a_key())?;
+    args.keys.expiry.require_key(planner.edit.sets_a_key())?;
     let names = node_names(nodes)?;
-    args.edit
+    args.keys
+        .edit
         .require_work(taints, "taint", "KEY[=VALUE]:EFFECT")?;
-    let mut selection = Selection::of_type("node", &names, &args.select)?;
-    args.edit.adjust(&mut selection, taints, &args.write);
-    if args.drain.drain {
-        // A drain must know whether a node is ready.
-        selection.keep = Keep::NoManagedFields;
-    }
-    let consent = Consent::new(&args.evictions, &args.preview, Guard::OwnTaints)?;
-    let pipeline = Pipeline::connect(connection, &args.write)?;
-    let jobs = pipeline.plan(&selection, &planner).await?;
-    args.expiry.announce(&pipeline, &jobs).await;
-    let mut report = Report::new(&args.write);
-    pipeline
-        .write_or_drain(consent, &args.drain, jobs, &mut report)
-        .await?;
-    Ok(report.finish())
+    let mut selection = Selection::of_type("node", &names, &args.keys.select)?;
+    args.keys.edit.adjust(&mut selection, taints, &args.write);
+    args.keys
+        .carry_out(
+            &selection,
+            &planner,
+            Some(&args.drain),
+            &args.write,
+            connection,
+        )
+        .await
 }
 
 /// The names in `[node] NAME...` or `node/NAME...`.
@@ -106,18 +93,18 @@ struct TaintPlanner<'a> {
 
 impl Planner for TaintPlanner<'_> {
     fn plan(&self, node: &Value) -> Result<Step, Invalid> {
-        let plan = self.edit.plan(node, self.args.edit.others());
-        let plan = self.args.edit.overwrite.get().check(plan)?;
+        let plan = self.edit.plan(node, self.args.keys.edit.others());
+        let plan = self.args.keys.edit.overwrite.get().check(plan)?;
         if self.args.drain.drain {
             return Ok(plan.into());
         }
         self.edit
-            .expiring(node, plan, self.args.expiry.expires)
+            .expiring(node, plan, self.args.keys.expiry.expires)
             .map(Step::from)
     }
 
     fn listing(&self, node: &Value) -> Option<Listing> {
-        self.args.edit.list.then(|| {
+        self.args.keys.edit.list.then(|| {
             let mut taints = untyped::taints_of(node);
             taints.sort();
             Listing {

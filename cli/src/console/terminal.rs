@@ -9,7 +9,8 @@ use std::sync::{LazyLock, Mutex};
 
 use clap::builder::styling::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
-use nodestamp_shared::input::{invalid::Invalid, printable::printable};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::input::printable::printable;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -65,7 +66,7 @@ pub fn some_of(names: &[impl AsRef<str>], limit: usize) -> String {
     }
 }
 
-/// Exact bytes on stdout, for text that is already safe and for `secret get`.
+/// Exact bytes on stdout, for text that is already safe.
 ///
 /// A closed pipe is no error, and no reason to leave the remaining targets undone.
 pub fn raw(bytes: &[u8]) {
@@ -78,6 +79,16 @@ pub fn raw(bytes: &[u8]) {
         && !OUTPUT_LOST.swap(true, Ordering::Relaxed)
     {
         error(&Invalid::new(format!("cannot write the output: {cause}")));
+    }
+}
+
+/// Exact bytes for a pipe or a file, and for a terminal their lines, made safe.
+pub(crate) fn verbatim(bytes: &[u8]) {
+    if !io::stdout().is_terminal() {
+        return raw(bytes);
+    }
+    for text in String::from_utf8_lossy(bytes).lines() {
+        line(PLAIN, text);
     }
 }
 
@@ -150,6 +161,11 @@ impl Progress {
             *shown = Some(bar.clone());
         }
         Self(bar)
+    }
+
+    /// For the writes of a command. A single one gets no bar.
+    pub(crate) fn writing(objects: usize) -> Self {
+        Self::start("writing", if objects > 1 { objects } else { 0 })
     }
 
     pub fn advance(&self) {

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use nodestamp_shared::fleet::ledger::{Hold, Ledger};
 use nodestamp_shared::fleet::report::HoldReport;
 use nodestamp_shared::fleet::{Action, Event, Fleet};
 use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::node::Node;
+use nodestamp_shared::model::plan::Change;
 use nodestamp_shared::policy::Policy;
 use nodestamp_shared::workloads::{Resource, Workloads};
 
@@ -15,19 +18,31 @@ use crate::cluster::rollout::History;
 use crate::console::terminal;
 use crate::source::Source;
 
-pub struct Foresight {
+/// The stored holds that keep one of these changes from the node.
+pub fn on_node<'a>(
+    ledger: &'a Ledger,
+    node: &'a Node,
+    changes: &'a [Change],
+) -> impl Iterator<Item = &'a Hold> {
+    ledger.holds().iter().filter(|hold| {
+        let is_by_its_rule = |change: &Change| change.rule.as_ref() == Some(&hold.rule);
+        hold.covers(node) && changes.iter().any(is_by_its_rule)
+    })
+}
+
+pub struct Prediction {
     /// `None` if the workloads that it takes to tell cannot be listed.
     pub holds: Option<Vec<HoldReport>>,
     /// All of [`Resource::PLACING`], if it had to list them, so that a preview need not.
     pub running: Option<Workloads>,
 }
 
-pub async fn foresee(
+pub async fn predict(
     policy: &Arc<Policy>,
     survey: &Survey,
     history: History,
     source: Source<'_>,
-) -> Result<Foresight, Invalid> {
+) -> Result<Prediction, Invalid> {
     let now = survey.now;
     let mut fleet = Fleet::new(policy.clone(), history.ledger, &history.policies, now);
     fleet.handle(Event::Control(history.control), now);
@@ -39,10 +54,10 @@ pub async fn foresee(
 
     let mut running = None;
     let holds = judge(&mut fleet, now, source, &mut running).await;
-    Ok(Foresight { holds, running })
+    Ok(Prediction { holds, running })
 }
 
-/// Runs the fleet until it has judged what is due at this time. The rest is as in [`Foresight`].
+/// Runs the fleet until it has judged what is due at this time. The rest is as in [`Prediction`].
 pub async fn judge(
     fleet: &mut Fleet,
     mut now: Timestamp,

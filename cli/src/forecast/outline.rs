@@ -1,6 +1,7 @@
 //! A forecast as text: by rule, by object, then the evictions, the warnings, the consequences
 //! and the verdict.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use nodestamp_shared::fleet::forecast::{Forecast, NodeForecast, SecretForecast};
@@ -15,6 +16,8 @@ use crate::report::Findings;
 /// How many entries of one list, and how many names on one line, a brief outline shows.
 const ENTRIES: usize = 10;
 const NAMES: usize = 5;
+
+pub const PAUSED: &str = "paused: every rule is in audit until `nodestamp resume`";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -86,7 +89,7 @@ impl<'a> Outline<'a> {
     /// Ends with the totals, and what the server would do.
     pub fn with_verdict(mut self, evictions_known: bool, holds: &[HoldReport]) -> Vec<String> {
         let (forecast, rollout) = (self.forecast, self.policy.rollout());
-        let nodes = || forecast.nodes.iter();
+
         let of = |changed, total, noun| format!("{changed} of {}", count(total, noun));
         let mut totals = of(forecast.changed_nodes(), forecast.total_nodes, "node");
         if self.policy.secret_rule_names().next().is_some() {
@@ -94,21 +97,17 @@ impl<'a> Outline<'a> {
             totals += &of(forecast.changed_secrets(), forecast.total_secrets, "Secret");
         }
         totals += " would change";
-        match nodes().map(|node| node.evictions.len()).sum() {
+        match forecast.nodes.iter().map(|node| node.evictions.len()).sum() {
             _ if !evictions_known => totals += "; the evictions are not known",
             0 => {}
             pods => totals += &format!(", evicting {}", count(pods, "pod")),
         }
         self.lines.push(totals);
         if self.policy.is_paused() {
-            self.say("paused: every rule is in audit until `nodestamp resume`");
+            self.say(PAUSED);
         }
         self.holds(holds);
-        let is_paced =
-            |change: &Change| change.evicting_taint().is_some() && !self.policy.drains(change);
-        let evicting = nodes()
-            .filter(|node| node.changes.iter().any(is_paced))
-            .count();
+        let evicting = paced_nodes(forecast, self.policy);
         if evicting > 1 {
             let interval = rollout.eviction_interval;
             self.say(format!(
@@ -198,7 +197,7 @@ impl<'a> Outline<'a> {
         let entries = |tally: BTreeMap<(bool, &str, &str), usize>| {
             let mut tally: Vec<_> = tally.into_iter().collect();
             // What is cut from a long list should be what touches the fewest objects.
-            tally.sort_by_key(|((is_note, ..), objects)| (*is_note, usize::MAX - objects));
+            tally.sort_by_key(|((is_note, ..), objects)| (*is_note, Reverse(*objects)));
             let line = |((_, text, noun), objects)| format!("{text} ({})", count(objects, noun));
             tally.into_iter().map(line).collect::<Vec<_>>()
         };
@@ -248,7 +247,7 @@ impl<'a> Outline<'a> {
             }
             groups[at].0.push(title);
         }
-        groups.sort_by_key(|(titles, _)| usize::MAX - titles.len());
+        groups.sort_by_key(|(titles, _)| Reverse(titles.len()));
         let rest = groups.split_off(self.limit(2 * ENTRIES).min(groups.len()));
         for (titles, lines) in groups {
             self.say(some_of(&titles, NAMES));
@@ -304,6 +303,15 @@ impl<'a> Outline<'a> {
             self.end_section();
         }
     }
+}
+
+/// How many nodes get a `NoExecute` taint without a drain, and so one at a time.
+pub fn paced_nodes(forecast: &Forecast, policy: &Policy) -> usize {
+    let is_paced = |change: &Change| change.evicting_taint().is_some() && !policy.drains(change);
+    let nodes = forecast.nodes.iter();
+    nodes
+        .filter(|node| node.changes.iter().any(is_paced))
+        .count()
 }
 
 fn changes<'a>(made: &'a [Change], audited: &'a [Change]) -> Vec<Remark<'a>> {

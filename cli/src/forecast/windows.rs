@@ -37,14 +37,14 @@ struct Tally {
     nodes: usize,
 }
 
-/// `running` is as in [`holds::Foresight`].
-pub async fn foresee(
+/// `running` is as in [`holds::Prediction`].
+pub async fn predict(
     policy: &Policy,
     survey: &Survey,
     source: Source<'_>,
     running: &mut Option<Workloads>,
 ) -> Result<Vec<Opening>> {
-    let (now, rules) = (Timestamp::now(), policy.node_rules());
+    let (now, rules) = (survey.now, policy.node_rules());
     let starts = rules.iter().filter_map(|rule| rule.window().from);
     let starts: BTreeSet<_> = starts.filter(|from| *from > now).collect();
     let mut openings = Vec::new();

@@ -6,13 +6,14 @@
 //! ```text
 //! send --answer--> stored
 //!   | error
-//! pause, read again --same version--> send again, while the `Budget` lasts
+//! pause, read again --same version--> send again, while `Retries` allows
 //!   | another version
 //! was it our write? --yes--> observed    --no--> plan again, and send    --cannot tell--> in doubt
 //! ```
 
 use std::time::Duration;
 
+use nodestamp_shared::edits::user_patch;
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::plan::{pointer, set};
 use nodestamp_shared::model::taint::Taint;
@@ -20,6 +21,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use super::fate::{Fate, SendError, in_doubt};
+use super::planner::preview_is_stale;
 use super::{Doubt, Job, Pipeline, Review, Step, Write};
 use crate::cluster::{ApiError, Commit, retry_delay, version_of};
 use crate::console::interrupt;
@@ -44,13 +46,13 @@ enum Ending {
 }
 
 /// How much more one object may be tried.
-struct Budget {
+struct Retries {
     deadline: Instant,
     failures: u32,
     pauses: u32,
 }
 
-impl Budget {
+impl Retries {
     fn new() -> Self {
         Self {
             deadline: Instant::now() + RETRY_DEADLINE,
@@ -65,7 +67,7 @@ impl Budget {
         let _ = timeout(delay, interrupt::after(1)).await;
     }
 
-    fn is_spent(&self, latest: &ApiError) -> bool {
+    fn are_spent(&self, latest: &ApiError) -> bool {
         // Each timeout has already cost the user a long wait.
         let allowed = match latest {
             ApiError::TimedOut { .. } => MAX_FAILURES_WITH_TIMEOUT,
@@ -103,7 +105,7 @@ impl Pipeline<'_> {
 
     async fn persist(&self, job: &mut Job<'_>) -> Result<Ending, Invalid> {
         let previewed = job.pending().map(Step::evicting_taints).unwrap_or_default();
-        let mut budget = Budget::new();
+        let mut retries = Retries::new();
         let mut fate = Fate::NotApplied;
         while let Some(step) = job.pending() {
             check_preview(step, &previewed)?;
@@ -121,7 +123,7 @@ impl Pipeline<'_> {
                 return Err(fate.failure(&error));
             }
 
-            budget.pause().await;
+            retries.pause().await;
             let now = job.selection.read_one(&self.cluster, &job.target).await;
             let now = now.map_err(|_| fate.failure(&error))?;
 
@@ -131,7 +133,7 @@ impl Pipeline<'_> {
                     return Err(fate.failure(&error));
                 }
                 // A 409 here is not about this object's version: a quota's, perhaps.
-                budget.failures += 1;
+                retries.failures += 1;
             } else {
                 if fate != Fate::NotApplied && took_effect(job, step, now.as_ref())? {
                     let deleted = step.write == Write::Delete;
@@ -139,11 +141,11 @@ impl Pipeline<'_> {
                 }
                 // Whatever is still on its way is pinned to a version that has gone.
                 fate = Fate::NotApplied;
-                budget.failures += u32::from(error.is_in_doubt());
+                retries.failures += u32::from(error.is_in_doubt());
                 job.step = job.plan(now.as_ref());
                 job.object = now;
             }
-            if job.pending().is_some() && budget.is_spent(&error) {
+            if job.pending().is_some() && retries.are_spent(&error) {
                 return Err(fate.failure(&error));
             }
         }
@@ -177,10 +179,7 @@ fn check_preview(step: &Step, previewed: &[Taint]) -> Result<(), Invalid> {
     if evicting.iter().all(|taint| previewed.contains(taint)) {
         return Ok(());
     }
-    Err(
-        Invalid::new("it changed meanwhile, so the eviction preview no longer holds")
-            .hint("run the command again"),
-    )
+    Err(preview_is_stale())
 }
 
 /// Whether the object as it is `now` shows `step`, whose answer was lost. An error if that cannot
@@ -207,7 +206,7 @@ fn predict(current: &Value, step: &Step) -> Result<Option<Value>, Invalid> {
     Ok(match &step.write {
         Write::Patch => {
             let mut object = current.clone();
-            nodestamp_shared::edits::user_patch::apply(&mut object, &step.plan.patch)?;
+            user_patch::apply(&mut object, &step.plan.patch)?;
             Some(object)
         }
         Write::Create(object) | Write::Recreate(object) => Some(object.clone()),

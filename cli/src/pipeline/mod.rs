@@ -1,7 +1,7 @@
 //! The one loop that all commands share: select, read, plan, preview, write, report.
 
 mod attempt;
-pub(crate) mod control;
+mod control;
 pub mod evictions;
 mod fate;
 mod job;
@@ -126,8 +126,7 @@ impl<'a> Pipeline<'a> {
     /// Carries out the jobs, and adds each to the report in the order given, paced ones last.
     pub async fn write(&self, jobs: Vec<Job<'_>>, report: &mut Report) {
         interrupt::writes_begin();
-        let progress =
-            terminal::Progress::start("writing", if jobs.len() > 1 { jobs.len() } else { 0 });
+        let progress = terminal::Progress::writing(jobs.len());
         let is_paced =
             |job: &Job| job.pace.is_some() && job.pending().is_some() && !self.args.is_dry_run();
         let (paced, free): (Vec<_>, Vec<_>) = jobs.into_iter().partition(is_paced);

@@ -133,3 +133,8 @@ pub(super) fn undone(missing: &[Change]) -> Invalid {
     ))
     .hint("an admission webhook or policy wants it otherwise; see any warning above")
 }
+
+pub(super) fn preview_is_stale() -> Invalid {
+    Invalid::new("it changed meanwhile, so the eviction preview no longer holds")
+        .hint("run the command again")
+}

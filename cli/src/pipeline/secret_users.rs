@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::join_all;
 use nodestamp_shared::secrets::uses::SecretUse;
 use nodestamp_shared::workloads::{Owner, Pod};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::cluster::{ApiError, Cluster, Filter, Kind};
 
@@ -20,6 +21,8 @@ const USERS: [&str; 8] = [
     "ServiceAccount",
     "Ingress",
 ];
+
+const RUNNING_USERS: [&str; 4] = ["Pod", "DaemonSet", "Deployment", "StatefulSet"];
 
 #[derive(Default)]
 pub struct User {
@@ -43,7 +46,7 @@ impl SecretUsers {
 
     /// Only what has pods just now, or keeps some running.
     pub async fn running(cluster: &Cluster, namespace: &str, secret: &str) -> Self {
-        Self::among(&USERS[..4], cluster, namespace, &[secret]).await
+        Self::among(&RUNNING_USERS, cluster, namespace, &[secret]).await
     }
 
     async fn among(

@@ -67,6 +67,7 @@ pub fn print_yaml(value: &impl Serialize) {
     }
 }
 
+/// Whether `printable` would write it as an escape. A line end is the document's own.
 fn is_hazard(c: char) -> bool {
     !matches!(c, '\n' | ' '..='~') && printable(c.encode_utf8(&mut [0; 4])).is_ascii()
 }

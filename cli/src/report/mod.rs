@@ -4,7 +4,8 @@ mod document;
 mod findings;
 mod item;
 
-use nodestamp_shared::{input::invalid::Invalid, secrets::redact};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::secrets::redact;
 use serde::Serialize;
 
 pub use self::document::{OutputArg, print_json, print_json_line, print_yaml};
@@ -218,13 +219,14 @@ impl Report {
             "refused",
             "not started",
         ];
-        let counts = outcomes.iter().enumerate().filter_map(|(index, word)| {
+        let counts = outcomes.iter().filter_map(|word| {
             let count = self
                 .items
                 .iter()
                 .filter(|item| outcome(item) == *word)
                 .count();
-            (count > 0 || index < 2).then(|| format!("{count} {word}"))
+            let is_shown = count > 0 || matches!(*word, "changed" | "unchanged");
+            is_shown.then(|| format!("{count} {word}"))
         });
         counts.collect::<Vec<_>>().join(", ") + self.dry_run_mark()
     }

@@ -1,6 +1,6 @@
 //! `nodestamp nodes` and `policy init`.
 
-use nodestamp_tests::{Installation, Run, eventually_eq, programs};
+use nodestamp_tests::{Installation, RECORD, Run, eventually_eq, programs};
 use serde_json::{Value, json};
 
 use crate::stage::*;
@@ -76,6 +76,34 @@ db        1       0
     ))
     .exits(2)
     .stderr_has("did you mean \"example.com/pool\"");
+}
+
+#[test]
+fn a_node_is_out_of_line_only_under_a_policy_and_unless_a_drain_explains_it() {
+    let mut closed = node("closed", &[], &["out:NoSchedule"]);
+    let entry = json!({"value": "", "rule": "out", "closing": true});
+    let record = json!({"version": 1, "taints": {"out:NoSchedule": entry}});
+    closed["metadata"]["annotations"] = json!({RECORD: record.to_string()});
+    let objects = saved(&[
+        closed,
+        node("done", &[], &["out:NoExecute"]),
+        // The same taint, but nodestamp did not add it.
+        node("due", &[], &["out:NoSchedule"]),
+    ]);
+    let policy = file(policy(&[
+        "{name: out, taints: {present: ['out:NoExecute']}}",
+    ]));
+    let nodes = |flags: &str| offline(&format!("nodes --objects {objects} {flags}")).succeeds();
+    let states =
+        |flags: &str| nodes(&format!("{flags} -o json")).json()["pools"][0]["states"].clone();
+
+    assert_eq!(states(""), json!({"draining": ["closed"]}));
+    let with_policy = format!("-f {policy}");
+    assert_eq!(
+        states(&with_policy),
+        json!({"draining": ["closed"], "outOfLine": ["due"]})
+    );
+    nodes(&with_policy).stdout_has("1 draining, 1 out of line");
 }
 
 /// Pools with keys of their own, nodes that have drifted, and keys that are awkward in YAML.

@@ -73,3 +73,18 @@ fn an_edit_of_a_team_file_is_validated_carried_out_and_kept_as_the_last_good() {
     add_node(admin, "late", &[], &[]);
     eventually_eq(|| admin.taints("late"), [second]);
 }
+
+#[test]
+fn show_prints_each_team_file_after_the_policy() {
+    let team = team("ml.io/a:NoSchedule");
+    let site = Installation::start(Setup {
+        replicas: 0,
+        values: json!({"policy": MAIN, "policyFiles": {"ml.yaml": team}}),
+        ..Setup::default()
+    });
+    let text = run(site.admin(), "policy show").succeeds().stdout;
+    assert_eq!(text, format!("{MAIN}---\n# ml.yaml\n{team}"));
+    let document = run(site.admin(), "policy show -o json").succeeds().json();
+    assert_eq!(document["source"], "stored");
+    assert_eq!(document["files"], json!({"ml.yaml": team}));
+}

@@ -4,17 +4,22 @@ use std::fmt;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use nodestamp_shared::fleet::{DaemonSets, ledger::Hold};
-use nodestamp_shared::model::{key, node::Node};
-use nodestamp_shared::nodes::{
-    closing, expiry::expiries, explain::Origin, node_plan::Scope, pools::Entry,
-};
+use nodestamp_shared::fleet::DaemonSets;
+use nodestamp_shared::fleet::ledger::Ledger;
+use nodestamp_shared::model::key;
+use nodestamp_shared::model::node::Node;
+use nodestamp_shared::nodes::closing;
+use nodestamp_shared::nodes::expiry::expiries;
+use nodestamp_shared::nodes::explain::Origin;
+use nodestamp_shared::nodes::node_plan::Scope;
+use nodestamp_shared::nodes::pools::Entry;
 use nodestamp_shared::policy::Policy;
 use serde::Serialize;
 
-use crate::cluster::rollout::History;
-use crate::cluster::{Cluster, ConnectionArgs, install::Install};
+use crate::cluster::install::Install;
+use crate::cluster::{Cluster, ConnectionArgs};
 use crate::console::terminal;
+use crate::forecast::holds;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "owner", content = "rule", rename_all = "camelCase")]
@@ -68,7 +73,7 @@ pub struct Standing {
     /// One without rules stands in for none, so that a node's record still tells whose a key is.
     policy: Policy,
     has_policy: bool,
-    history: History,
+    ledger: Ledger,
     now: Timestamp,
 }
 
@@ -92,19 +97,19 @@ impl Standing {
                     .with_exemptions(&stored.exemptions)
             };
             let policy = policy.map(standing);
-            Ok((policy, install.history().await?))
+            Ok((policy, install.history().await?.ledger))
         };
-        let (policy, history) = match (given, cluster) {
+        let (policy, ledger) = match (given, cluster) {
             (None, Some(cluster)) => live(cluster).await.unwrap_or_else(|error| {
                 terminal::warn(format_args!("rules and holds are not shown: {error:#}"));
                 Default::default()
             }),
-            (given, _) => (given, History::default()),
+            (given, _) => (given, Ledger::default()),
         };
         Ok(Self {
             has_policy: policy.is_some(),
             policy: policy.map_or_else(|| Policy::load("version: 2"), Ok)?,
-            history,
+            ledger,
             now: Timestamp::now(),
         })
     }
@@ -132,12 +137,10 @@ impl Standing {
             self.policy.plan_node(node, facts, Scope::All)
         });
         let changes = planned.plan.without_bookkeeping().changes;
-        let holds_back = |hold: &Hold| {
-            hold.covers(node)
-                && (changes.iter()).any(|change| change.rule.as_ref() == Some(&hold.rule))
-        };
         let mut taints = node.taints().iter().map(|taint| taint.key.as_str());
-        let is_held = self.history.ledger.holds().iter().any(holds_back);
+        let is_held = holds::on_node(&self.ledger, node, &changes)
+            .next()
+            .is_some();
         let is_draining = !closing::reopening(node).is_empty();
         let is_gated = !planned.gates.is_empty()
             || taints.any(|it| key::domain(it) == Some("readiness.k8s.io"));
@@ -157,6 +160,6 @@ impl Standing {
         ];
         states
             .into_iter()
-            .filter_map(|(state, holds)| holds.then_some(state))
+            .filter_map(|(state, applies)| applies.then_some(state))
     }
 }

@@ -144,13 +144,15 @@ impl Table<'_> {
             .map(|(owner, entries)| (PLAIN, owner.to_string(), entries))
             .collect();
         if !is_brief {
-            let texts = |items: Vec<&&str>| items.iter().map(ToString::to_string).collect();
-            rows.push((PLAIN, "varies".into(), texts(pool.varying.iter().collect())));
-            rows.extend(
-                (pool.states.iter()).map(|(state, nodes)| {
-                    (YELLOW, state.to_string(), texts(nodes.iter().collect()))
-                }),
-            );
+            rows.push((
+                PLAIN,
+                "varies".into(),
+                pool.varying.iter().map(ToString::to_string).collect(),
+            ));
+            for (state, nodes) in &pool.states {
+                let nodes = nodes.iter().map(ToString::to_string).collect();
+                rows.push((YELLOW, state.to_string(), nodes));
+            }
         }
         rows.retain(|(.., items)| !items.is_empty());
         let titles = rows.iter().map(|(_, title, _)| title.len());

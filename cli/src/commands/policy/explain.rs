@@ -18,7 +18,8 @@ use crate::cluster::install::Install;
 use crate::cluster::{Cluster, ConnectionArgs, Kind, Target};
 use crate::console::exit::Exit;
 use crate::console::terminal::{self, BOLD, PLAIN, YELLOW};
-use crate::forecast::daemon_sets;
+use crate::forecast::outline::PAUSED;
+use crate::forecast::{daemon_sets, holds};
 use crate::pipeline::select::node_name;
 use crate::report::OutputArg;
 use crate::source::{self, Saved, Source, read_policy};
@@ -74,6 +75,24 @@ struct HeldRule {
     message: String,
 }
 
+impl HeldRule {
+    fn of(hold: &Hold) -> Self {
+        Self {
+            id: hold.id.clone(),
+            rule: hold.rule.clone(),
+            reason: hold.reason,
+            message: hold.message.clone(),
+        }
+    }
+
+    fn line(&self) -> String {
+        format!(
+            "rule {} is held ({}, id {}): {}",
+            self.rule, self.reason, self.id, self.message
+        )
+    }
+}
+
 pub async fn run(args: &ExplainArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let given = args.file.as_deref().map(read_policy).transpose()?;
     if let Some(policy) = given.as_ref().filter(|_| !args.objects.is_empty()) {
@@ -107,11 +126,7 @@ async fn show(
     let known = daemon_sets::read(source, policy).await;
     let document = known.with_facts(&node, Timestamp::now(), |facts| {
         let planned = policy.plan_node(&node, facts, Scope::All);
-        let holds_back = |hold: &&Hold| {
-            let mut changes = planned.plan.changes.iter();
-            hold.covers(&node) && changes.any(|change| change.rule.as_ref() == Some(&hold.rule))
-        };
-        let holds = ledger.holds().iter().filter(holds_back).cloned();
+        let holds = holds::on_node(ledger, &node, &planned.plan.changes);
         Document {
             node: node.name.clone(),
             paused: policy.is_paused(),
@@ -125,22 +140,7 @@ async fn show(
                 &planned.plan.changes,
                 &planned.gates,
             ),
-            holds: holds
-                .map(
-                    |Hold {
-                         id,
-                         rule,
-                         reason,
-                         message,
-                         ..
-                     }| HeldRule {
-                        id,
-                        rule,
-                        reason,
-                        message,
-                    },
-                )
-                .collect(),
+            holds: holds.map(HeldRule::of).collect(),
         }
     });
     args.output.print(&document, || print(&document));
@@ -172,21 +172,19 @@ fn print(document: &Document) {
         let line = format!("rule {} does not match: {}", other.rule, other.reason);
         terminal::line(PLAIN, line);
     }
-    let paused = "paused: every rule is in audit until `nodestamp resume`";
-    let notes = (explanation.skipped.iter().map(ToString::to_string))
-        .chain(document.holds.iter().map(
-            |HeldRule {
-                 id,
-                 rule,
-                 reason,
-                 message,
-             }| format!("rule {rule} is held ({reason}, id {id}): {message}"),
-        ))
-        .chain(document.exemptions.iter().map(ToString::to_string))
-        .chain(document.gate_problems.iter().cloned())
-        .chain(explanation.record_problem.clone())
-        .chain(document.paused.then(|| paused.to_owned()));
-    notes.for_each(|note| terminal::line(YELLOW, note));
+    let mut notes: Vec<_> = explanation
+        .skipped
+        .iter()
+        .map(ToString::to_string)
+        .collect();
+    notes.extend(document.holds.iter().map(HeldRule::line));
+    notes.extend(document.exemptions.iter().map(ToString::to_string));
+    notes.extend(document.gate_problems.iter().cloned());
+    notes.extend(explanation.record_problem.clone());
+    notes.extend(document.paused.then(|| PAUSED.to_owned()));
+    for note in notes {
+        terminal::line(YELLOW, note);
+    }
 }
 
 fn reason(entry: &Explained, document: &Document) -> String {

@@ -20,7 +20,7 @@ use crate::cluster::{Cluster, ConnectionArgs};
 use crate::console::exit::Exit;
 use crate::console::terminal;
 use crate::flags::Format;
-use crate::forecast::holds::{self, Foresight};
+use crate::forecast::holds::{self, Prediction};
 use crate::forecast::markdown::Comment;
 use crate::forecast::outline::{Detail, Outline};
 use crate::forecast::survey::Survey;
@@ -151,9 +151,9 @@ impl Planning<'_> {
     async fn show(&self, history: History, excluded: &[String]) -> Result<Exit> {
         let (args, policy) = (self.args, &self.policy);
         let survey = Survey::take(policy, self.source, excluded, Timestamp::now()).await?;
-        let Foresight { holds, mut running } =
-            holds::foresee(policy, &survey, history, self.source).await?;
-        let windows = windows::foresee(policy, &survey, self.source, &mut running).await?;
+        let Prediction { holds, mut running } =
+            holds::predict(policy, &survey, history, self.source).await?;
+        let windows = windows::predict(policy, &survey, self.source, &mut running).await?;
         let (mut preview, evictions_known) = self.preview(&survey, running).await?;
         let lints = policy.lints();
         let gaps = preview.gaps.iter().map(|gap| gap.message.clone());
@@ -168,7 +168,7 @@ impl Planning<'_> {
             forecast.held = !holds.is_empty();
         }
         let is_known = holds.is_some() && windows.iter().all(|it| it.holds.is_some());
-        let unknown = if !is_known { &["held"][..] } else { &[] };
+        let unknown = if is_known { &[][..] } else { &["held"] };
         let failure = (self.fail_on)
             .check(
                 &preview,
@@ -261,7 +261,7 @@ impl Planning<'_> {
         })
     }
 
-    /// Those of [`FailOn::OF_PLANS`] that hold.
+    /// Those of [`FailOn::OF_PLANS`] that apply.
     fn other_findings(
         &self,
         forecast: &Forecast,
@@ -293,7 +293,7 @@ impl Planning<'_> {
         ];
         (found
             .into_iter()
-            .filter_map(|(id, holds)| holds.then_some(id)))
+            .filter_map(|(id, applies)| applies.then_some(id)))
         .collect()
     }
 }

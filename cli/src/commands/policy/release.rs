@@ -12,10 +12,11 @@ use serde_json::Value;
 
 use crate::cluster::ConnectionArgs;
 use crate::cluster::install::{Install, Probe, Stored};
+use crate::commands::consent_args::ConsentArgs;
 use crate::console::exit::{Exit, Refused};
 use crate::console::terminal;
 use crate::flags::WriteArgs;
-use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
+use crate::pipeline::preview::Guard;
 use crate::pipeline::select::Selection;
 use crate::pipeline::{Pipeline, Planner, Step};
 use crate::report::Report;
@@ -37,16 +38,14 @@ pub struct ReleaseArgs {
     #[arg(short, long = "filename", value_name = "FILE")]
     file: Option<PathBuf>,
     #[command(flatten)]
-    evictions: EvictionArgs,
-    #[command(flatten)]
-    preview: PreviewArgs,
+    consent: ConsentArgs,
     #[command(flatten)]
     pub write: WriteArgs,
 }
 
 pub async fn run(args: &ReleaseArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let given = args.file.as_deref().map(read_policy).transpose()?;
-    let consent = Consent::new(&args.evictions, &args.preview, Guard::AllDeletions)?;
+    let consent = args.consent.resolve(Guard::AllDeletions)?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let install = Install::find(&pipeline.cluster, connection).await?;
     let stored = install.stored().await?;

@@ -1,7 +1,6 @@
 //! `nodestamp policy show`.
 
 use std::collections::BTreeMap;
-use std::io::{self, IsTerminal};
 
 use anyhow::Result;
 use clap::Args;
@@ -10,7 +9,9 @@ use serde_json::json;
 
 use crate::cluster::install::{Install, Stored};
 use crate::cluster::{Cluster, ConnectionArgs};
-use crate::console::{exit::Exit, terminal};
+use crate::console::exit::Exit;
+use crate::console::terminal;
+use crate::forecast::outline::PAUSED;
 use crate::report::OutputArg;
 
 /// Print the policy in force, as it was written
@@ -45,7 +46,7 @@ pub async fn run(args: &ShowArgs, connection: &ConnectionArgs) -> Result<Exit> {
         },
     };
     if paused {
-        terminal::note("paused: every rule is in audit until `nodestamp resume`");
+        terminal::note(PAUSED);
     }
     let files = policy.files().iter().map(|file| (&file.name, &file.text));
     let files: BTreeMap<_, _> = files.collect();
@@ -59,9 +60,5 @@ fn print(policy: &Policy) {
     for file in policy.files() {
         text = format!("{}\n---\n# {}\n{}", text.trim_end(), file.name, file.text);
     }
-    if io::stdout().is_terminal() {
-        (text.lines()).for_each(|line| terminal::line(terminal::PLAIN, line));
-    } else {
-        terminal::raw(text.as_bytes());
-    }
+    terminal::verbatim(text.as_bytes());
 }

@@ -15,16 +15,17 @@ use serde_json::Value;
 
 use crate::cluster::ConnectionArgs;
 use crate::cluster::install::{Install, Stored};
+use crate::commands::consent_args::ConsentArgs;
 use crate::console::exit::{Exit, Refused};
 use crate::console::{interrupt, terminal};
 use crate::flags::WriteArgs;
-use crate::forecast::outline::{Detail, Outline};
+use crate::forecast::outline::{Detail, Outline, paced_nodes};
 use crate::forecast::survey::Survey;
 use crate::forecast::{daemon_sets, holds};
-use crate::pipeline::preview::{Consent, EvictionArgs, Guard, PreviewArgs};
+use crate::pipeline::preview::Guard;
 use crate::pipeline::rollout::{DrainLimits, Rollout};
 use crate::pipeline::select::Selection;
-use crate::pipeline::{Job, Pipeline, Planner, Step};
+use crate::pipeline::{Pipeline, Planner, Step};
 use crate::report::Report;
 use crate::source::{self, Packed, Source, found, read_policy};
 
@@ -44,9 +45,7 @@ pub struct SyncArgs {
     #[arg(short, long = "filename", value_name = "FILE")]
     file: Option<PathBuf>,
     #[command(flatten)]
-    evictions: EvictionArgs,
-    #[command(flatten)]
-    preview: PreviewArgs,
+    consent: ConsentArgs,
     #[command(flatten)]
     drain: DrainLimits,
     #[command(flatten)]
@@ -55,7 +54,7 @@ pub struct SyncArgs {
 
 pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let given = args.file.as_deref().map(read_policy).transpose()?;
-    let consent = Consent::new(&args.evictions, &args.preview, Guard::AllDeletions)?;
+    let consent = args.consent.resolve(Guard::AllDeletions)?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let install = Install::find(&pipeline.cluster, connection).await?;
     let policy = Arc::new(install.policy_or(given).await?);
@@ -84,7 +83,7 @@ pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
         &nodes,
         &node_planner,
     );
-    note_pace(&jobs, &policy);
+    note_pace(&survey, &policy);
     let node_count = jobs.len();
     jobs.extend(Pipeline::plan_found(
         found("Secret", survey.secrets),
@@ -102,7 +101,7 @@ pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
         .await;
     // The question may have stood for a long time.
     let stored = install.stored().await?;
-    if let Some(refusal) = answer.err().or_else(|| objection(&stored, &policy)) {
+    if let Some(refusal) = answer.err().or_else(|| reason_to_stop(&stored, &policy)) {
         Pipeline::refuse(jobs, refusal, &mut report);
         return Ok(report.finish());
     }
@@ -130,10 +129,10 @@ pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let mut stopped = None;
     tokio::select! {
         () = carry_out => {}
-        () = stop_on_objection(&install, &policy, &mut stopped) => {}
+        () = watch_for_reason_to_stop(&install, &policy, &mut stopped) => {}
     }
-    if let Some(objection) = stopped.filter(|_| !report.succeeded()) {
-        report.fail(objection);
+    if let Some(reason) = stopped.filter(|_| !report.succeeded()) {
+        report.fail(reason);
         report.finish();
         return Ok(Exit::Failed);
     }
@@ -163,8 +162,8 @@ async fn what_is_held(
     if !guards_workloads(policy.rollout()) && !own.any(guards_workloads) {
         return Ok(None);
     }
-    let foresight = holds::foresee(policy, survey, install.history().await?, source).await?;
-    let Some(holds) = foresight.holds else {
+    let prediction = holds::predict(policy, survey, install.history().await?, source).await?;
+    let Some(holds) = prediction.holds else {
         return Ok(Some("makes changes that the server may hold".to_owned()));
     };
     let holds = holds
@@ -181,16 +180,8 @@ async fn what_is_held(
     }))
 }
 
-fn note_pace(jobs: &[Job], policy: &Policy) {
-    let steps = jobs.iter().filter_map(Job::pending);
-    let paced = steps
-        .filter(|step| {
-            step.plan
-                .changes
-                .iter()
-                .any(|change| change.evicting_taint().is_some() && !policy.drains(change))
-        })
-        .count();
+fn note_pace(survey: &Survey, policy: &Policy) {
+    let paced = paced_nodes(&survey.forecast, policy);
     if paced > 1 {
         let interval = policy.rollout().eviction_interval;
         terminal::note(format_args!(
@@ -202,8 +193,8 @@ fn note_pace(jobs: &[Job], policy: &Policy) {
 /// Refuses a policy that a server would undo, or that someone has paused.
 async fn check_live(install: &Install<'_>, policy: &Policy) -> Result<()> {
     let stored = install.stored().await?;
-    if let Some(objection) = objection(&stored, policy) {
-        bail!(Refused(objection));
+    if let Some(reason) = reason_to_stop(&stored, policy) {
+        bail!(Refused(reason));
     }
     if !matches!(stored.policy, Some(Ok(_)))
         && let Some(leader) = install.leader().await?
@@ -219,7 +210,8 @@ async fn check_live(install: &Install<'_>, policy: &Policy) -> Result<()> {
 
 const STORE_FIRST: &str = "store this policy first, then run `nodestamp policy sync` without -f";
 
-fn objection(stored: &Stored, policy: &Policy) -> Option<Invalid> {
+/// Why this policy may not be carried out, given what is stored now.
+fn reason_to_stop(stored: &Stored, policy: &Policy) -> Option<Invalid> {
     match &stored.policy {
         _ if stored.paused => {
             Some(Invalid::new("the policy is paused").hint(
@@ -237,12 +229,12 @@ fn objection(stored: &Stored, policy: &Policy) -> Option<Invalid> {
 }
 
 /// A paced sync can take hours, and a pause or a revert must end it as Ctrl-C does. Never returns.
-async fn stop_on_objection(install: &Install<'_>, policy: &Policy, stopped: &mut Option<Invalid>) {
+async fn watch_for_reason_to_stop(install: &Install<'_>, policy: &Policy, stopped: &mut Option<Invalid>) {
     while stopped.is_none() {
         tokio::time::sleep(RECHECK).await;
         let stored = install.stored().await.ok();
         *stopped = stored
-            .and_then(|stored| objection(&stored, policy))
+            .and_then(|stored| reason_to_stop(&stored, policy))
             .map(|why| {
                 Invalid::new(format!("stopped: {why} now"))
                     .hint("`nodestamp policy plan` shows what is left to do")

@@ -6,9 +6,9 @@ use nodestamp_shared::input::invalid::Invalid;
 use serde_json::Value;
 
 use crate::cluster::{ConnectionArgs, Target};
+use crate::commands::consent_args::SecretConsentArgs;
 use crate::console::exit::Exit;
 use crate::flags::WriteArgs;
-use crate::pipeline::preview::{Consent, Guard, PreviewArgs, YesArg};
 use crate::pipeline::select::Selection;
 use crate::pipeline::{Pipeline, Planner, Step, Write};
 use crate::report::Report;
@@ -25,16 +25,14 @@ pub struct DeleteArgs {
     #[arg(long)]
     ignore_not_found: bool,
     #[command(flatten)]
-    yes: YesArg,
-    #[command(flatten)]
-    preview: PreviewArgs,
+    consent: SecretConsentArgs,
     #[command(flatten)]
     pub write: WriteArgs,
 }
 
 pub async fn run(args: &DeleteArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let selection = Selection::named("secret", &args.names)?;
-    let consent = Consent::new(&(&args.yes).into(), &args.preview, Guard::OwnTaints)?;
+    let consent = args.consent.resolve()?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let mut report = Report::new(&args.write);
     let jobs = pipeline.plan(&selection, &DeletePlanner).await?;

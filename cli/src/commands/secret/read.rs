@@ -1,30 +1,22 @@
 //! `nodestamp secret list` and `get`: the only code that prints a value.
 
-use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use nodestamp_shared::input::invalid::{Invalid, suggest};
+use nodestamp_shared::model::untyped;
 use nodestamp_shared::secrets::value::SecretValue;
-use nodestamp_shared::{
-    input::invalid::{Invalid, suggest},
-    model::untyped,
-};
 use serde_json::{Value, json};
 
 use super::expiring;
 use crate::cluster::{Cluster, ConnectionArgs, Kind, Target};
 use crate::console::exit::{Exit, Refused};
 use crate::console::terminal;
+use crate::flags::{Format, parse_name};
 use crate::pipeline::not_found;
-use crate::{
-    flags::Format,
-    report::{Item, Listing, Report, Status},
-};
-use crate::{
-    flags::parse_name,
-    pipeline::select::{Found, SelectArgs, Selection},
-};
+use crate::pipeline::select::{Found, SelectArgs, Selection};
+use crate::report::{Item, Listing, Report, Status};
 
 const CONCURRENCY: usize = 16;
 
@@ -107,13 +99,16 @@ fn keys(secret: &Value, show_values: bool) -> Listing {
         let value = SecretValue::decode(&base64).unwrap_or_else(|| "".into());
         let size = value.expose().len();
         let mut entry = json!({"key": key, "bytes": size});
-        let mut line = format!("{key}: {size} {}", if size == 1 { "byte" } else { "bytes" });
+        let mut line = format!("{key}: {}", terminal::count(size, "byte"));
         if show_values {
             match str::from_utf8(value.expose()) {
-                Ok(text) => (line, entry["value"]) = (format!("{line}: {text}"), text.into()),
+                Ok(text) => {
+                    line += &format!(": {text}");
+                    entry["value"] = text.into();
+                }
                 Err(_) => {
-                    (line, entry["base64"]) =
-                        (format!("{line}, in base64: {base64}"), base64.into())
+                    line += &format!(", in base64: {base64}");
+                    entry["base64"] = base64.into();
                 }
             }
         }
@@ -154,12 +149,6 @@ pub async fn get(args: &GetArgs, connection: &ConnectionArgs) -> Result<Exit> {
     };
     let value =
         SecretValue::decode(base64).context("the server sent a value that is not base64")?;
-    if io::stdout().is_terminal() {
-        for line in String::from_utf8_lossy(value.expose()).lines() {
-            terminal::line(terminal::PLAIN, line);
-        }
-    } else {
-        terminal::raw(value.expose());
-    }
+    terminal::verbatim(value.expose());
     Ok(Exit::Done)
 }

@@ -14,10 +14,11 @@ use serde_json::{Value, json};
 
 use super::{generate, restart};
 use crate::cluster::Target;
+use crate::commands::consent_args::SecretConsentArgs;
 use crate::commands::edit::OverwriteArg;
 use crate::console::terminal;
 use crate::flags::{WriteArgs, parse_duration};
-use crate::pipeline::preview::{Consent, Guard, PreviewArgs, YesArg};
+use crate::pipeline::preview::Consent;
 use crate::pipeline::select::{Found, Selection};
 use crate::pipeline::wait::{self, WaitArgs};
 use crate::pipeline::{Pipeline, Planner, Step, Write};
@@ -42,9 +43,7 @@ pub struct StoreArgs {
     #[arg(long, value_name = "DURATION", default_value = "120s", value_parser = parse_duration)]
     timeout: std::time::Duration,
     #[command(flatten)]
-    yes: YesArg,
-    #[command(flatten)]
-    preview: PreviewArgs,
+    consent: SecretConsentArgs,
     #[command(flatten)]
     pub write: WriteArgs,
 }
@@ -70,7 +69,7 @@ impl<'a> Store<'a> {
             .then(|| generate::random_text(RESTART_ID_LENGTH));
         Ok(Self {
             args,
-            consent: Consent::new(&(&args.yes).into(), &args.preview, Guard::OwnTaints)?,
+            consent: args.consent.resolve()?,
             edit,
             only_if_missing,
             restart_id: restart_id.transpose()?,
@@ -121,8 +120,8 @@ impl<'a> Store<'a> {
                     "a kubelet keeps its copy of an immutable Secret while any of its pods uses it, so a new pod beside an old one may get the old values",
                 );
             }
-            let predicted =
-                (pipeline.args.is_dry_run()).then(|| self.edit_with_note(&before).object(&before));
+            let predicted = (pipeline.args.is_dry_run())
+                .then(|| self.edit_owing_restart(&before).object(&before));
             restart::users_of(pipeline, selection, target, predicted, &mut report).await;
         }
         if waits {
@@ -142,8 +141,8 @@ impl<'a> Store<'a> {
         edit
     }
 
-    /// The same, with the note that a restart is owed if it changes the data.
-    fn edit_with_note(&self, secret: &Value) -> SecretEdit {
+    /// The same, with the annotation that says a restart is owed, if it changes the data.
+    fn edit_owing_restart(&self, secret: &Value) -> SecretEdit {
         let mut edit = self.edit_for(secret);
         let owed = |id: &String| Owed::after(secret, &edit.plan(secret), id);
         if let Some(owed) = self.restart_id.as_ref().and_then(owed) {
@@ -158,8 +157,8 @@ fn blank(target: &Target) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})
 }
 
-/// The note is book-keeping: no news to report, and nothing for `--overwrite=false` to protect.
-fn without_note(mut plan: Plan) -> Plan {
+/// That annotation is book-keeping: no news to report, and nothing for `--overwrite=false` to protect.
+fn without_owed_annotation(mut plan: Plan) -> Plan {
     plan.changes
         .retain(|change| change.key != OWED_ANNOTATION || change.action == Action::Remove);
     plan
@@ -167,13 +166,13 @@ fn without_note(mut plan: Plan) -> Plan {
 
 impl Planner for Store<'_> {
     fn plan(&self, secret: &Value) -> Result<Step, Invalid> {
-        let edit = self.edit_with_note(secret);
+        let edit = self.edit_owing_restart(secret);
         edit.check(secret)?;
         let plan = self
             .args
             .overwrite
             .get()
-            .check(without_note(edit.plan(secret)))?;
+            .check(without_owed_annotation(edit.plan(secret)))?;
         let Some(obstacle) = edit.obstacle(secret) else {
             return Ok(plan.into());
         };
@@ -193,10 +192,10 @@ impl Planner for Store<'_> {
             return Some(Ok(Step::default()));
         }
         let blank = blank(target);
-        let edit = self.edit_with_note(&blank);
+        let edit = self.edit_owing_restart(&blank);
         let object = edit.object(&blank);
         Some(edit.check(&blank).map(|()| Step {
-            plan: without_note(Plan {
+            plan: without_owed_annotation(Plan {
                 changes: edit::changes_between(&blank, &object),
                 patch: Vec::new(),
             }),

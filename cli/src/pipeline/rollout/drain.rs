@@ -6,10 +6,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use nodestamp_shared::fleet::DaemonSets;
-use nodestamp_shared::{input::invalid::Invalid, policy::Policy};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::policy::Policy;
 
 use super::Rollout;
-use crate::cluster::{Filter, Kind, install::Install};
+use crate::cluster::install::Install;
+use crate::cluster::{Filter, Kind};
 use crate::flags::parse_duration;
 use crate::pipeline::preview::Consent;
 use crate::pipeline::{Job, Pipeline};
@@ -33,22 +35,18 @@ pub struct DrainArgs {
     #[arg(long, conflicts_with_all = ["list", "expires"])]
     pub drain: bool,
     #[command(flatten)]
-    limits: DrainLimits,
+    pub limits: DrainLimits,
 }
 
 impl Pipeline<'_> {
-    /// As [`Self::write_with`], and with `--drain` by a drain.
-    pub(crate) async fn write_or_drain(
+    /// As [`Self::write_with`], but by a drain.
+    pub(crate) async fn drain(
         &self,
         consent: Consent,
-        args: &DrainArgs,
+        limits: &DrainLimits,
         mut jobs: Vec<Job<'_>>,
         report: &mut Report,
     ) -> Result<()> {
-        if !args.drain {
-            self.write_with(&consent, jobs, report).await;
-            return Ok(());
-        }
         if let Some(job) = jobs.iter().find(|job| !job.target.kind.is_node()) {
             bail!(
                 Invalid::new(format!("{} cannot be drained", job.title()))
@@ -62,7 +60,7 @@ impl Pipeline<'_> {
             ))
         });
         let policy = Arc::new(Policy::by_hand(edits)?);
-        let consent = consent.draining(policy.clone(), args.limits.force);
+        let consent = consent.draining(policy.clone(), limits.force);
         if let Err(refusal) = consent
             .obtain(&self.cluster, &mut jobs, None, self.args, report)
             .await
@@ -90,11 +88,10 @@ impl Pipeline<'_> {
         let (jobs, idle): (Vec<_>, Vec<_>) =
             jobs.into_iter().partition(|job| job.pending().is_some());
         self.write(idle, report).await;
-        let mut rollout =
-            Rollout::new(self, &install, policy, &consent, &args.limits, async || {
-                DaemonSets::default()
-            })
-            .await;
+        let mut rollout = Rollout::new(self, &install, policy, &consent, limits, async || {
+            DaemonSets::default()
+        })
+        .await;
         rollout.start(jobs, others, report).await;
         rollout.finish(report).await;
         Ok(())

@@ -15,13 +15,15 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use nodestamp_shared::fleet::{Action, DaemonSets, Event, EvictionOutcome, Fleet, Outcome, Phase};
+use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::node::Node;
 use nodestamp_shared::nodes::closing::reopening;
-use nodestamp_shared::{input::invalid::Invalid, policy::Policy};
+use nodestamp_shared::policy::Policy;
 
 pub use self::drain::{DrainArgs, DrainLimits};
-use self::node::{Open, read};
+use self::node::{Unfinished, read};
 use self::requests::{Answer, Requests};
+use super::planner::preview_is_stale;
 use super::preview::Consent;
 use super::{Job, Pipeline};
 use crate::cluster::install::Install;
@@ -36,16 +38,17 @@ pub struct Rollout<'a, R> {
     requests: Requests<'a>,
     /// Reads where the DaemonSets that gates wait for are ready.
     read_daemon_sets: R,
+    /// A node has been read since the DaemonSets were.
     has_read_nodes: bool,
     fleet: Fleet,
     /// The nodes that are not yet in the report, by name.
-    open: BTreeMap<String, Open>,
+    unfinished: BTreeMap<String, Unfinished>,
     /// What the engine has asked for, and has yet to get an answer to.
     asked: Vec<Action>,
     deadline: Option<Timestamp>,
     stop: Option<Invalid>,
     /// What drains have been said to wait for.
-    told: HashSet<String>,
+    obstacles_shown: HashSet<String>,
     progress: Option<Progress>,
 }
 
@@ -72,11 +75,11 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
             read_daemon_sets,
             has_read_nodes: true,
             fleet,
-            open: BTreeMap::new(),
+            unfinished: BTreeMap::new(),
             asked: Vec::new(),
             deadline: limits.timeout.map(|timeout| Timestamp::now() + timeout),
             stop: None,
-            told: HashSet::new(),
+            obstacles_shown: HashSet::new(),
             progress: None,
         }
     }
@@ -86,20 +89,18 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
     /// `jobs` are the nodes as the user has seen them planned. `others` are only places for pods to go.
     pub async fn start(&mut self, jobs: Vec<Job<'_>>, others: Vec<Node>, report: &mut Report) {
         interrupt::writes_begin();
-        self.progress = Some(Progress::start(
-            "writing",
-            if jobs.len() > 1 { jobs.len() } else { 0 },
-        ));
+        self.progress = Some(Progress::writing(jobs.len()));
         let mut previewed = BTreeMap::new();
         for job in jobs {
             let item = job.into_item(Status::Unchanged);
             let node = item.object.as_ref().and_then(read).unwrap_or_default();
             previewed.insert(node.name.clone(), item.evictions.len());
-            self.open.insert(node.name.clone(), Open::new(item, &node));
+            self.unfinished
+                .insert(node.name.clone(), Unfinished::new(item, &node));
             self.handle(Event::Node(node));
         }
         for node in others {
-            if !self.open.contains_key(&node.name) {
+            if !self.unfinished.contains_key(&node.name) {
                 self.handle(Event::Node(node));
             }
         }
@@ -124,19 +125,20 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
     /// Makes the rest, and reports every node.
     pub async fn finish(mut self, report: &mut Report) {
         let mut is_first_wait = true;
-        while !self.open.is_empty() && !self.is_stopped() && !self.is_out_of_time() {
+        while !self.unfinished.is_empty() && !self.is_stopped() && !self.is_out_of_time() {
             let has_asked = self.exchange(|_| true).await;
             is_first_wait &= !self.requests.has_evicted();
             self.report_finished(report);
-            self.tell_obstacles();
+            self.show_obstacles();
             if has_asked {
                 continue;
             }
-            let Some(wake) = self.fleet.wake().filter(|_| !self.open.is_empty()) else {
+            let Some(wake) = self.fleet.wake().filter(|_| !self.unfinished.is_empty()) else {
                 break;
             };
             let wait = time_until(wake);
-            if wait > NOTABLE_WAIT && self.told.is_empty() && std::mem::take(&mut is_first_wait) {
+            if is_first_wait && wait > NOTABLE_WAIT && self.obstacles_shown.is_empty() {
+                is_first_wait = false;
                 let wait = Duration::from_secs(wait.as_secs());
                 terminal::note(format_args!(
                     "a node was evicted not long ago, so the next turn is in {wait:?}"
@@ -176,7 +178,7 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
                     .iter()
                     .filter(|drain| drain.stalled)
                     .count()
-                    == self.open.len()
+                    == self.unfinished.len()
             }
         }
     }
@@ -184,8 +186,8 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
     /// Carries out, side by side, all that the engine asks for and `picks` picks. Gives whether there was any.
     async fn exchange(&mut self, picks: impl Fn(&Action) -> bool) -> bool {
         // Read after the nodes, so that no gate is judged by facts that are older than its node.
-        if std::mem::take(&mut self.has_read_nodes) && !self.fleet.policy().daemon_sets().is_empty()
-        {
+        if self.has_read_nodes && !self.fleet.policy().daemon_sets().is_empty() {
+            self.has_read_nodes = false;
             let known = (self.read_daemon_sets)().await;
             self.handle(Event::DaemonSets(known));
         }
@@ -193,7 +195,8 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
             .extend(std::iter::from_fn(|| self.fleet.next(Timestamp::now())));
         let actions: Vec<_> = self.asked.extract_if(.., |action| picks(action)).collect();
         let has_asked = !actions.is_empty();
-        let answers = stream::iter(actions).map(|action| self.requests.send(action, &self.open));
+        let answers =
+            stream::iter(actions).map(|action| self.requests.send(action, &self.unfinished));
         let answers: Vec<_> = answers
             .buffer_unordered(self.requests.concurrency())
             .collect()
@@ -201,18 +204,18 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
         answers
             .into_iter()
             .flatten()
-            .for_each(|answer| self.take_in(answer));
+            .for_each(|answer| self.handle_answer(answer));
         has_asked
     }
 
-    fn take_in(&mut self, answer: Answer) {
+    fn handle_answer(&mut self, answer: Answer) {
         match answer {
             Answer::Written(write, item) => {
-                let open = self
-                    .open
+                let node = self
+                    .unfinished
                     .get_mut(&write.node)
-                    .expect("only open nodes are written");
-                let outcome = open.take_in(&write, *item);
+                    .expect("only unfinished nodes are written");
+                let outcome = node.add_write(&write, *item);
                 self.has_read_nodes = true;
                 self.handle(Event::Patched(write, outcome));
             }
@@ -237,15 +240,15 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
         }
     }
 
-    fn tell_obstacles(&mut self) {
+    fn show_obstacles(&mut self) {
         for drain in self
             .fleet
             .drains()
             .into_iter()
-            .filter(|drain| self.open.contains_key(&drain.node))
+            .filter(|drain| self.unfinished.contains_key(&drain.node))
         {
             for obstacle in drain.waits_for {
-                if self.told.insert(obstacle.clone()) {
+                if self.obstacles_shown.insert(obstacle.clone()) {
                     terminal::note(format_args!("node/{}: {obstacle}", drain.node));
                 }
             }
@@ -253,18 +256,15 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
     }
 
     fn report_finished(&mut self, report: &mut Report) {
-        for name in self.open.keys().cloned().collect::<Vec<_>>() {
-            let has_failed = self.open[&name].item.error.is_some();
+        for name in self.unfinished.keys().cloned().collect::<Vec<_>>() {
+            let has_failed = self.unfinished[&name].item.error.is_some();
             let problem = match self.fleet.phase(&name) {
                 None | Some(Phase::InLine) => None,
                 Some(Phase::BackingOff) if has_failed => None,
-                Some(Phase::Unjudged) if !self.is_stopped() => Some(
-                    Invalid::new("it changed meanwhile, so the eviction preview no longer holds")
-                        .hint("run the command again"),
-                ),
+                Some(Phase::Unjudged) if !self.is_stopped() => Some(preview_is_stale()),
                 _ => continue,
             };
-            let mut item = self.close(&name);
+            let mut item = self.remove(&name);
             item.error = item.error.or(problem);
             report.add(item);
         }
@@ -274,11 +274,11 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
         let has_timed_out = !self.is_stopped();
         let drains = self.fleet.drains();
         let mut closed: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        for name in self.open.keys().cloned().collect::<Vec<_>>() {
+        for name in self.unfinished.keys().cloned().collect::<Vec<_>>() {
             for taint in self.fleet.node(&name).map(reopening).unwrap_or_default() {
                 closed.entry(taint.key).or_default().push(name.clone());
             }
-            let mut item = self.close(&name);
+            let mut item = self.remove(&name);
             let waits_for = drains
                 .iter()
                 .find(|drain| drain.node == name)
@@ -297,11 +297,11 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
             }
             report.add(item);
         }
-        self.tell_way_back(&closed);
+        self.show_way_back(&closed);
     }
 
     /// `closed` are nodes by the key of their closing taint.
-    fn tell_way_back(&self, closed: &BTreeMap<String, Vec<String>>) {
+    fn show_way_back(&self, closed: &BTreeMap<String, Vec<String>>) {
         let nodes: BTreeSet<_> = closed.values().flatten().collect();
         if nodes.is_empty() {
             return;
@@ -324,14 +324,17 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
     }
 
     /// Takes a node out of the rollout.
-    fn close(&mut self, name: &str) -> Item {
-        let open = self.open.remove(name).expect("only open nodes are closed");
+    fn remove(&mut self, name: &str) -> Item {
+        let node = self
+            .unfinished
+            .remove(name)
+            .expect("a node is removed only once");
         self.handle(Event::NodeGone {
             name: name.to_owned(),
-            uid: open.uid.clone(),
+            uid: node.uid.clone(),
         });
         self.progress.iter().for_each(Progress::advance);
-        open.into_item()
+        node.into_item()
     }
 }
 

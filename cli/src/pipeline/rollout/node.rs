@@ -2,7 +2,8 @@
 
 use nodestamp_shared::fleet::{Outcome, Write};
 use nodestamp_shared::input::invalid::Invalid;
-use nodestamp_shared::model::{node::Node, plan::Change};
+use nodestamp_shared::model::node::Node;
+use nodestamp_shared::model::plan::Change;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -16,13 +17,13 @@ use crate::report::{Item, Status};
 const MAX_CONFLICTS: u32 = 12;
 
 /// What has become of one node so far.
-pub struct Open {
+pub struct Unfinished {
     pub item: Item,
     pub uid: String,
     conflicts: u32,
 }
 
-impl Open {
+impl Unfinished {
     pub fn new(item: Item, node: &Node) -> Self {
         Self {
             item,
@@ -40,7 +41,7 @@ impl Open {
     }
 
     /// Adds one write to the item, and says what became of it.
-    pub fn take_in(&mut self, write: &Write, mut written: Item) -> Outcome {
+    pub fn add_write(&mut self, write: &Write, mut written: Item) -> Outcome {
         if written.status == Status::NotStarted {
             return Outcome::Refused("not started".to_owned());
         }

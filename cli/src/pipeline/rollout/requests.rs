@@ -7,9 +7,10 @@ use nodestamp_shared::fleet::{Action, Event, Eviction, EvictionOutcome, Listing,
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::workloads::Workloads;
 
-use super::node::{Open, Pinned};
+use super::node::{Pinned, Unfinished};
 use super::turn::Turns;
-use crate::cluster::{Filter, Kind, install::Install};
+use crate::cluster::install::Install;
+use crate::cluster::{Filter, Kind};
 use crate::console::terminal::count;
 use crate::pipeline::Pipeline;
 use crate::pipeline::preview::Consent;
@@ -59,7 +60,11 @@ impl<'a> Requests<'a> {
         self.evicted.set(self.evicted.get() + pods);
     }
 
-    pub async fn send(&self, action: Action, nodes: &BTreeMap<String, Open>) -> Option<Answer> {
+    pub async fn send(
+        &self,
+        action: Action,
+        nodes: &BTreeMap<String, Unfinished>,
+    ) -> Option<Answer> {
         let event = match action {
             Action::Patch(write) => return Some(self.write(&nodes[&write.node], write).await),
             Action::Evict(eviction) => return Some(self.evict(eviction).await),
@@ -84,7 +89,7 @@ impl<'a> Requests<'a> {
         Some(Answer::Event(event.into()))
     }
 
-    async fn write(&self, node: &Open, write: Write) -> Answer {
+    async fn write(&self, node: &Unfinished, write: Write) -> Answer {
         let (selection, planner) = (Selection::all("node"), Pinned(&write));
         let mut jobs = Pipeline::plan_found(vec![node.found()], &selection, &planner);
         let mut pods = 0;
@@ -114,7 +119,10 @@ impl<'a> Requests<'a> {
         let outcome = match self.pipeline.cluster.evict(&eviction).await {
             Ok(()) => EvictionOutcome::Evicted,
             Err(error) => {
-                self.release(usize::from(!error.is_in_doubt() || error.code().is_some()));
+                // Without an answer the pod may be gone, so it stays counted.
+                if error.code().is_some() || !error.is_in_doubt() {
+                    self.release(1);
+                }
                 EvictionOutcome::of_failure(error.code(), error.to_string())
             }
         };

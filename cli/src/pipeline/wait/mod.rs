@@ -14,12 +14,9 @@ use tokio::time::{Instant, timeout_at};
 use self::readiness::{Condition, State};
 use crate::cluster::{Cluster, Target};
 use crate::console::{interrupt, terminal};
-use crate::flags::parse_duration;
+use crate::flags::{Format, parse_duration};
 use crate::pipeline::Pipeline;
-use crate::{
-    flags::Format,
-    report::{Item, Report, Status},
-};
+use crate::report::{Item, Report, Status};
 
 #[derive(Args)]
 pub struct WaitArgs {
@@ -49,12 +46,7 @@ impl WaitArgs {
     }
 }
 
-/// Waits for each object of the report that was written or needed no write, and notes the result.
-pub async fn for_items(pipeline: &Pipeline<'_>, args: &WaitArgs, report: &mut Report) {
-    for_items_from(0, pipeline, args, report).await;
-}
-
-/// The same, for the items from the index `first` on.
+/// Waits for each item from the index `first` on that was written or needed no write, and notes the result.
 pub async fn for_items_from(
     first: usize,
     pipeline: &Pipeline<'_>,

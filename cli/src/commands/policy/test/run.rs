@@ -21,7 +21,7 @@ use crate::cluster::install;
 use crate::cluster::rollout::History;
 use crate::console::input;
 use crate::forecast::admission::{self, Request};
-use crate::forecast::holds::{self, Foresight};
+use crate::forecast::holds::{self, Prediction};
 use crate::forecast::survey::Survey;
 use crate::source::{self, SAVE, Saved, Source, read_policy};
 
@@ -148,8 +148,8 @@ async fn plan(policy: &Arc<Policy>, path: &Path, now: Timestamp) -> Result<Fleet
     let source = Source::Files(&saved);
     let excluded = install::default_exclusions(DEFAULT_NAMESPACE);
     let survey = Survey::take(policy, source, &excluded, now).await?;
-    let Foresight { holds, .. } =
-        holds::foresee(policy, &survey, History::default(), source).await?;
+    let Prediction { holds, .. } =
+        holds::predict(policy, &survey, History::default(), source).await?;
     let preview = saved.preview(&survey.sites(policy)?);
 
     let mut result = FleetResult::default();
