@@ -253,12 +253,20 @@ fn the_holds_and_the_preview_share_one_list_of_pods() {
         .succeeds()
         .stdout_has("! stranded: pod shop/web")
         .stdout_has("rule r, stranded: id ");
-    let requests = proxy.requests();
-    assert_eq!(
+    let pod_lists = || {
+        let requests = proxy.requests();
         requests
             .iter()
             .filter(|it| it.path == "/api/v1/pods")
-            .count(),
-        1
-    );
+            .count()
+    };
+    assert_eq!(pod_lists(), 1);
+
+    run(
+        proxy.api(),
+        &format!("policy sync --dry-run -f {}", file(rules)),
+    )
+    .succeeds()
+    .stderr_has("stranded: pod shop/web");
+    assert_eq!(pod_lists(), 2);
 }

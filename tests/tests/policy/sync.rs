@@ -137,3 +137,17 @@ fn a_node_that_protection_keeps_from_the_user_fails_alone() {
     let labelled = admin.list(&format!("{}?labelSelector=old", paths::NODES));
     assert_eq!(labelled.iter().map(name).collect::<Vec<_>>(), ["guarded"]);
 }
+
+#[test]
+fn taint_and_label_drain_an_empty_node_at_once_and_refuse_other_kinds() {
+    let site = serverless();
+    let admin = site.admin();
+    add_node(admin, "n1", &[("pool", "a")], &[]);
+    run(admin, "label namespace default a=b --drain")
+        .exits(2)
+        .stderr_has("namespace/default cannot be drained");
+    run(admin, "label node n1 pool- --drain --timeout 1m").succeeds();
+    assert!(admin.node("n1")["metadata"]["labels"]["pool"].is_null());
+    run(admin, "taint n1 out:NoExecute --drain --timeout 1m").succeeds();
+    assert_eq!(admin.taints("n1"), ["out:NoExecute"]);
+}

@@ -8,9 +8,11 @@ use anyhow::{Result, bail};
 use clap::Args;
 use jiff::Timestamp;
 use nodestamp_shared::fleet::DaemonSets;
+use nodestamp_shared::fleet::report::HoldReport;
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::nodes::node_plan::Scope;
 use nodestamp_shared::policy::{self, Policy};
+use nodestamp_shared::workloads::Workloads;
 use serde_json::Value;
 
 use crate::cluster::ConnectionArgs;
@@ -19,6 +21,7 @@ use crate::commands::consent_args::ConsentArgs;
 use crate::console::exit::{Exit, Refused};
 use crate::console::{interrupt, terminal};
 use crate::flags::WriteArgs;
+use crate::forecast::holds::Prediction;
 use crate::forecast::outline::{Detail, Outline, paced_nodes};
 use crate::forecast::survey::Survey;
 use crate::forecast::{daemon_sets, holds};
@@ -70,7 +73,8 @@ pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
     .await?;
     let outline = Outline::of(&survey.forecast, &policy, Detail::Brief);
     outline.into_lines().into_iter().for_each(terminal::note);
-    let held = what_is_held(&policy, &survey, &install, source).await?;
+    let (held, running) = what_is_held(&policy, &survey, &install, source).await?;
+    let consent = consent.given(running);
 
     let (nodes, secrets) = (Selection::all("node"), Selection::all("secret"));
     let node_planner = NodePlanner {
@@ -140,44 +144,57 @@ pub async fn run(args: &SyncArgs, connection: &ConnectionArgs) -> Result<Exit> {
 }
 
 /// What a script must agree to besides evictions. With `guard: nodes` that goes by the count alone.
+///
+/// Also returns [`Prediction::running`].
 async fn what_is_held(
     policy: &Arc<Policy>,
     survey: &Survey,
     install: &Install<'_>,
     source: Source<'_>,
-) -> Result<Option<String>> {
-    let guards_workloads = |rollout: &policy::Rollout| rollout.guard() == policy::Guard::Workloads;
+) -> Result<(Option<String>, Option<Workloads>)> {
     let forecast = &survey.forecast;
     if forecast.held && !guards_workloads(policy.rollout()) {
         let nodes = terminal::count(forecast.disrupted, "node");
-        return Ok(Some(format!(
+        let held = format!(
             "makes disruptive changes on {nodes}, where rollout.maxNodes allows {}",
             forecast.limit
-        )));
+        );
+        return Ok((Some(held), None));
     }
     let mut own = policy
         .node_rules()
         .iter()
         .map(|rule| policy.rollout_of(&rule.name));
     if !guards_workloads(policy.rollout()) && !own.any(guards_workloads) {
-        return Ok(None);
+        return Ok((None, None));
     }
-    let prediction = holds::predict(policy, survey, install.history().await?, source).await?;
-    let Some(holds) = prediction.holds else {
-        return Ok(Some("makes changes that the server may hold".to_owned()));
+    let Prediction { holds, running } =
+        holds::predict(policy, survey, install.history().await?, source).await?;
+    let held = match holds {
+        Some(holds) => describe_holds(&holds, policy),
+        None => Some("makes changes that the server may hold".to_owned()),
     };
+    Ok((held, running))
+}
+
+fn guards_workloads(rollout: &policy::Rollout) -> bool {
+    rollout.guard() == policy::Guard::Workloads
+}
+
+/// Only those of the rules that guard workloads.
+fn describe_holds(holds: &[HoldReport], policy: &Policy) -> Option<String> {
     let holds = holds
         .iter()
         .filter(|hold| guards_workloads(policy.rollout_of(&hold.rule)));
     let holds: Vec<_> = holds
         .map(|hold| format!("rule {}: {}", hold.rule, hold.reason))
         .collect();
-    Ok((!holds.is_empty()).then(|| {
+    (!holds.is_empty()).then(|| {
         format!(
             "makes changes that the server holds ({})",
             terminal::some_of(&holds, 3)
         )
-    }))
+    })
 }
 
 fn note_pace(survey: &Survey, policy: &Policy) {
@@ -229,7 +246,11 @@ fn reason_to_stop(stored: &Stored, policy: &Policy) -> Option<Invalid> {
 }
 
 /// A paced sync can take hours, and a pause or a revert must end it as Ctrl-C does. Never returns.
-async fn watch_for_reason_to_stop(install: &Install<'_>, policy: &Policy, stopped: &mut Option<Invalid>) {
+async fn watch_for_reason_to_stop(
+    install: &Install<'_>,
+    policy: &Policy,
+    stopped: &mut Option<Invalid>,
+) {
     while stopped.is_none() {
         tokio::time::sleep(RECHECK).await;
         let stored = install.stored().await.ok();

@@ -1,11 +1,12 @@
 //! Showing a preview, and deciding before any write whether the change goes ahead.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use clap::builder::{BoolishValueParser, TypedValueParser};
 use clap::{ArgAction, Args};
 use nodestamp_shared::input::invalid::Invalid;
-use nodestamp_shared::workloads::ConsequenceId;
+use nodestamp_shared::workloads::{ConsequenceId, Workloads};
 
 use super::jobs::{self, Draining, JobsPreview};
 use super::{FailOn, OF_PODS, Preview, in_use};
@@ -112,6 +113,8 @@ pub struct Consent {
     looks: bool,
     guard: Guard,
     draining: Option<Draining>,
+    /// The preview uses it up.
+    running: Cell<Option<Workloads>>,
 }
 
 impl Consent {
@@ -137,6 +140,14 @@ impl Consent {
         }
     }
 
+    /// Spares the preview the lists that the caller has just made, as in [`Preview::take`].
+    pub fn given(self, running: Option<Workloads>) -> Self {
+        Self {
+            running: running.into(),
+            ..self
+        }
+    }
+
     pub fn max_evictions(&self) -> Option<usize> {
         self.max_evictions
     }
@@ -150,6 +161,7 @@ impl Consent {
             looks: false,
             guard: Guard::OwnTaints,
             draining: None,
+            running: Cell::default(),
         }
     }
 
@@ -165,7 +177,16 @@ impl Consent {
         report: &mut Report,
     ) -> Result<(), Invalid> {
         let mut previewed = match self.looks {
-            true => jobs::everything(cluster, jobs, self.guard, self.draining.as_ref()).await,
+            true => {
+                jobs::everything(
+                    cluster,
+                    jobs,
+                    self.guard,
+                    self.draining.as_ref(),
+                    self.running.take(),
+                )
+                .await
+            }
             false => jobs::evictions(cluster, jobs, self.guard).await,
         };
         hand_out_evictions(&mut previewed.preview, jobs);

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use nodestamp_shared::edits::user_patch;
 use nodestamp_shared::model::plan::{Change, Field};
 use nodestamp_shared::model::{gate::GateFacts, node::Node};
-use nodestamp_shared::workloads::Site;
+use nodestamp_shared::workloads::{Site, Workloads};
 use nodestamp_shared::{nodes::node_plan::Scope, policy::Policy};
 use serde::Deserialize;
 
@@ -120,6 +120,7 @@ pub(super) async fn everything(
     jobs: &[Job<'_>],
     guard: Guard,
     draining: Option<&Draining>,
+    running: Option<Workloads>,
 ) -> JobsPreview {
     let edits: Vec<_> = jobs.iter().filter_map(Edit::of).collect();
     // No rule matches on taints, so only new labels and annotations get a reply.
@@ -149,7 +150,7 @@ pub(super) async fn everything(
         }
     }
 
-    let mut look = Look::new(cluster, sites);
+    let mut look = Look::new(cluster, sites).given(running);
     look.at_everything().await;
     let evicting = || {
         let evicts = |edit: &&Edit| edit.changes.iter().any(|it| it.evicting_taint().is_some());

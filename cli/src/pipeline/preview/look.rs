@@ -42,11 +42,7 @@ impl Preview {
     /// Judges a change against the live cluster. What cannot be read becomes a gap. `running`
     /// is all of [`Resource::PLACING`], if the caller has listed that already.
     pub async fn take(cluster: &Cluster, sites: Sites, running: Option<Workloads>) -> Self {
-        let mut look = Look::new(cluster, sites);
-        if let Some(running) = running {
-            look.workloads = running.into();
-            look.given = &Resource::PLACING;
-        }
+        let mut look = Look::new(cluster, sites).given(running);
         look.at_everything().await;
         look.finish().await
     }
@@ -68,6 +64,15 @@ impl<'a> Look<'a> {
             freshness: Freshness::Latest,
             preview: Preview::default(),
         }
+    }
+
+    /// `running` is as in [`Preview::take`].
+    pub fn given(mut self, running: Option<Workloads>) -> Self {
+        if let Some(running) = running {
+            self.workloads = running.into();
+            self.given = &Resource::PLACING;
+        }
+        self
     }
 
     pub fn workloads(&self) -> std::cell::Ref<'_, Workloads> {
