@@ -3,20 +3,21 @@
 use anyhow::Result;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use jiff::Timestamp;
-use nodestamp_shared::{input::invalid::Invalid, model::plan::Plan};
-use nodestamp_shared::{model::untyped, policy::PAUSED_ANNOTATION};
+use nodestamp_shared::Map;
+use nodestamp_shared::fleet::control::PAUSED_KEY;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::plan::Plan;
+use nodestamp_shared::model::untyped;
+use nodestamp_shared::policy::PAUSED_ANNOTATION;
 use serde_json::{Value, json};
 
 use crate::cluster::install::{self, Install, POLICY_CONFIG_MAP};
 use crate::cluster::{ConnectionArgs, Target};
 use crate::console::exit::Exit;
 use crate::console::terminal;
-use crate::{flags::Format, report::Report};
-use crate::{
-    flags::{WriteArgs, parse_expiry},
-    pipeline::{Pipeline, Planner, Step, Write},
-};
-use nodestamp_shared::{Map, fleet::control::PAUSED_KEY};
+use crate::flags::{Format, WriteArgs, parse_expiry};
+use crate::pipeline::{Pipeline, Planner, Step, Write};
+use crate::report::Report;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Switch {

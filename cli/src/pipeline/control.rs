@@ -1,10 +1,11 @@
 //! Edits the ConfigMap of what people set by hand.
 
 use anyhow::Result;
+use nodestamp_shared::Map;
 use nodestamp_shared::fleet::control::CONFIG_MAP;
+use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::plan::{Field, Plan, map_changes};
 use nodestamp_shared::model::untyped::map_of;
-use nodestamp_shared::{Map, input::invalid::Invalid};
 use serde_json::{Value, json};
 
 use super::select::Selection;

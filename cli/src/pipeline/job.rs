@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use nodestamp_shared::{input::invalid::Invalid, workloads::eviction::Eviction};
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::workloads::eviction::Eviction;
 use serde_json::Value;
 
 use super::planner::{Planner, Step};

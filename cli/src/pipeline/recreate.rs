@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use nodestamp_shared::{
-    edits::secret::SecretEdit, input::invalid::Invalid, model::untyped::map_of,
-};
+use nodestamp_shared::edits::secret::SecretEdit;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::untyped::map_of;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 

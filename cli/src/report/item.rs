@@ -1,10 +1,11 @@
 //! One object's entry in the report.
 
 use json_patch::PatchOperation;
-use nodestamp_shared::{
-    edits::user_patch::Difference, input::invalid::Invalid, model::plan::Change, secrets::redact,
-    workloads::eviction::Eviction,
-};
+use nodestamp_shared::edits::user_patch::Difference;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::plan::Change;
+use nodestamp_shared::secrets::redact;
+use nodestamp_shared::workloads::eviction::Eviction;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::Value;
 

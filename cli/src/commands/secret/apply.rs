@@ -3,10 +3,13 @@
 use anyhow::{Context, Result, bail};
 use clap::Args;
 use jiff::Timestamp;
-use nodestamp_shared::edits::{edit::MapEdit, secret::SecretEdit};
+use nodestamp_shared::edits::edit::MapEdit;
+use nodestamp_shared::edits::secret::SecretEdit;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::key;
+use nodestamp_shared::secrets::check::has_trailing_newline;
 use nodestamp_shared::secrets::limits::{DOCKER_TYPE, TLS_TYPE, check_key};
-use nodestamp_shared::secrets::{check::has_trailing_newline, tls};
-use nodestamp_shared::{input::invalid::Invalid, model::key};
+use nodestamp_shared::secrets::tls;
 use serde_json::Value;
 
 use super::generate::GenerateArgs;
@@ -15,7 +18,8 @@ use super::store::{Store, StoreArgs};
 use crate::cluster::ConnectionArgs;
 use crate::console::exit::Exit;
 use crate::console::terminal;
-use crate::pipeline::{Pipeline, select::Selection};
+use crate::pipeline::Pipeline;
+use crate::pipeline::select::Selection;
 
 /// Create a Secret, or update it with the smallest patch
 ///

@@ -7,8 +7,9 @@ use anyhow::{Context, Result, bail};
 use clap::{ArgGroup, Args};
 use futures::{StreamExt, stream};
 use nodestamp_shared::edits::secret::SecretEdit;
+use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::untyped;
 use nodestamp_shared::secrets::value::SecretValue;
-use nodestamp_shared::{input::invalid::Invalid, model::untyped};
 
 use super::store::{Store, StoreArgs};
 use crate::cluster::{ConnectionArgs, Kind, Target};
