@@ -1,6 +1,6 @@
 //! `nodestamp exempt` and `pause --expires`.
 
-use nodestamp_tests::{Installation, eventually_eq};
+use nodestamp_tests::{Action, DEADLINE, Installation, Proxy, eventually_eq};
 
 use crate::stage::*;
 
@@ -71,4 +71,26 @@ fn a_pause_that_expires_leaves_the_policy_alone_and_ends_with_no_write() {
     run(admin, "pause --expires 1h")
         .succeeds()
         .stderr_has("an earlier pause has no end");
+}
+
+#[test]
+fn an_edit_never_overtakes_the_pause_before_it_however_late_the_news_of_that_is() {
+    let site = serverless();
+    let admin = site.admin();
+    site.store_policy("version: 1").succeeds();
+    add_nodes(admin, 1);
+    let proxy = Proxy::start(&site.server_identity(), |request| {
+        match request.is_watch() && request.query.contains("nodestamp-control") {
+            true => Action::Delay(DEADLINE * 10),
+            false => Action::Pass,
+        }
+    });
+    site.spawn_replica(proxy.api(), &[]).wait_until_ready();
+    holds_at_rest(&site);
+
+    run(admin, "pause --expires 1h").succeeds();
+    site.set_policy(&dedicated());
+    assert_eq!(site.metric("nodestamp_paused", &[]), 1.0);
+    holds_at_rest(&site);
+    assert!(admin.taints("n00").is_empty());
 }

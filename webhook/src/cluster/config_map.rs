@@ -30,38 +30,68 @@ pub async fn read_optional(api: &Api<ConfigMap>, name: &str) -> Result<Option<Co
     }
 }
 
-/// Whether the server can do without a ConfigMap that it may not read.
-#[derive(Clone, Copy)]
-pub enum Need {
-    Required,
-    Optional,
+/// Gives the ConfigMap now, and again whenever it may have changed. `None` is its absence.
+pub fn follow_optional(
+    api: Api<ConfigMap>,
+    name: &'static str,
+) -> impl Stream<Item = Option<ConfigMap>> {
+    times_to_read(&api, &[name]).then(move |()| {
+        let api = api.clone();
+        async move {
+            let read = async || read_optional(&api, name).await;
+            insist(&format!("read the ConfigMap {name}"), read).await
+        }
+    })
 }
 
-/// Gives the ConfigMap now, and again whenever it may have changed. `None` is its absence.
+/// Gives two ConfigMaps as they stood at one moment, now and whenever either may have changed.
 ///
-/// The watch only says when to read. So what is given is always what etcd has, and without the right
-/// to watch this polls.
-pub fn follow(
+/// Followed apart, a write to one could be seen before an earlier write to the other.
+pub fn follow_together(
     api: Api<ConfigMap>,
-    name: &str,
-    need: Need,
-) -> impl Stream<Item = Option<ConfigMap>> + use<> {
-    let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    let signs = watch_with_failures(api.clone(), config)
+    required: String,
+    optional: &'static str,
+) -> impl Stream<Item = (Option<ConfigMap>, Option<ConfigMap>)> {
+    times_to_read(&api, &[&required, optional]).then(move |()| {
+        let (api, required) = (api.clone(), required.clone());
+        async move {
+            let read = async || read_together(&api, &required, optional).await;
+            insist(&format!("read the ConfigMap {required}"), read).await
+        }
+    })
+}
+
+/// If the optional one is the same before and after the other is read, it was so at that moment.
+async fn read_together(
+    api: &Api<ConfigMap>,
+    required: &str,
+    optional: &str,
+) -> Result<(Option<ConfigMap>, Option<ConfigMap>)> {
+    let mut before = read_optional(api, optional).await?;
+    loop {
+        let between = call(api.get_opt(required)).await?;
+        let after = read_optional(api, optional).await?;
+        if after == before {
+            return Ok((between, after));
+        }
+        before = after;
+    }
+}
+
+/// The watches only say when to read. So what is read is always what etcd has, and without the right
+/// to watch this polls.
+fn times_to_read(api: &Api<ConfigMap>, names: &[&str]) -> impl Stream<Item = ()> + use<> {
+    let watches = names.iter().map(|name| {
+        let config = watcher::Config::default().fields(&format!("metadata.name={name}"));
+        watch_with_failures(api.clone(), config)
+    });
+    let signs = futures::stream::select_all(watches)
         .filter(|event| std::future::ready(!matches!(event, Ok(Event::Init | Event::InitApply(_)))))
         .ready_chunks(64);
-    futures::stream::unfold(
-        (api, name.to_owned(), signs),
-        move |(api, name, mut signs)| async move {
-            let _ = timeout(REREAD, signs.next()).await;
-            let read = async || match need {
-                Need::Required => call(api.get_opt(&name)).await,
-                Need::Optional => read_optional(&api, &name).await,
-            };
-            let config_map = insist(&format!("read the ConfigMap {name}"), read).await;
-            Some((config_map, (api, name, signs)))
-        },
-    )
+    futures::stream::unfold(signs, async |mut signs| {
+        let _ = timeout(REREAD, signs.next()).await;
+        Some(((), signs))
+    })
 }
 
 /// Makes these the keys that the server owns in it, creating it if need be. Others' keys stay.

@@ -23,10 +23,7 @@ use tokio::{sync::watch, time::timeout};
 use tracing::{error, info, warn};
 
 pub use self::last_good::LastGood;
-use crate::cluster::{
-    self,
-    config_map::{self, Need},
-};
+use crate::cluster::{self, config_map};
 
 #[derive(Clone, Default)]
 pub struct InForce {
@@ -63,6 +60,9 @@ enum News {
     PauseExpired,
 }
 
+/// News that takes effect all at once.
+type Batch = Vec<News>;
+
 /// The latest news of each kind. `None` is none yet.
 #[derive(Default)]
 struct Latest {
@@ -96,15 +96,18 @@ pub async fn follow(
 ) {
     let api = Api::<ConfigMap>::namespaced(client.clone(), namespace);
     let is_stored = matches!(origin, Origin::ConfigMap(_));
-    let mut news = futures::stream::select_all([
-        policy_news(&api, origin),
-        control_news(&api),
-        ledger_news(&api),
-    ]);
+    let mut news = futures::stream::select_all(match origin {
+        Origin::ConfigMap(name) => vec![stored_news(&api, name), ledger_news(&api)],
+        Origin::File(path) => vec![file_news(path), control_news(&api), ledger_news(&api)],
+    });
     let mut latest = Latest::default();
-    while let Some(item) = next_news(&mut news, latest.pause_end).await {
+    while let Some(batch) = next_news(&mut news, latest.pause_end).await {
         let error_before = latest.error.clone();
-        if !latest.take(item) {
+        let mut has_changed = false;
+        for item in batch {
+            has_changed |= latest.take(item);
+        }
+        if !has_changed {
             continue;
         }
         if latest.error != error_before {
@@ -122,42 +125,43 @@ pub async fn follow(
 }
 
 async fn next_news(
-    news: &mut (impl Stream<Item = News> + Unpin),
+    news: &mut (impl Stream<Item = Batch> + Unpin),
     pause_end: Option<Timestamp>,
-) -> Option<News> {
+) -> Option<Batch> {
     let Some(end) = pause_end else {
         return news.next().await;
     };
     let left = end.duration_since(Timestamp::now());
     let next = timeout(left.try_into().unwrap_or_default(), news.next());
-    next.await.unwrap_or(Some(News::PauseExpired))
+    next.await.unwrap_or(Some(vec![News::PauseExpired]))
 }
 
-fn policy_news(api: &Api<ConfigMap>, origin: Origin) -> LocalBoxStream<'static, News> {
-    let name = match origin {
-        Origin::File(path) => {
-            return file::follow(path)
-                .map(|policy| News::Policy(policy.into()))
-                .boxed_local();
-        }
-        Origin::ConfigMap(name) => name,
-    };
+fn file_news(path: PathBuf) -> LocalBoxStream<'static, Batch> {
+    file::follow(path)
+        .map(|policy| vec![News::Policy(policy.into())])
+        .boxed_local()
+}
+
+/// The policy and the control come together, so that an edit never overtakes the pause or the
+/// exemption that was meant to cover it, nor `resume` the revert that was stored before it.
+fn stored_news(api: &Api<ConfigMap>, name: String) -> LocalBoxStream<'static, Batch> {
     let mut last_data = None;
-    let versions = config_map::follow(api.clone(), &name, Need::Required);
-    let news = versions.flat_map(move |stored| {
+    let versions = config_map::follow_together(api.clone(), name.clone(), control::CONFIG_MAP);
+    let news = versions.map(move |(stored, control)| {
+        let mut batch = vec![control_in(control)];
         // A deletion changes nothing, so it does not end a pause either.
-        let paused = stored.as_ref().map(|stored| {
-            News::Paused(policy::is_paused(
-                stored
-                    .annotations()
-                    .get(PAUSED_ANNOTATION)
-                    .map(String::as_str),
-            ))
-        });
+        if let Some(stored) = &stored {
+            let annotation = stored.annotations().get(PAUSED_ANNOTATION);
+            batch.push(News::Paused(policy::is_paused(
+                annotation.map(String::as_str),
+            )));
+        }
         let data = stored.map(|stored| stored.data.unwrap_or_default());
-        let is_new = last_data.replace(data.clone()).as_ref() != Some(&data);
-        let policy = is_new.then(|| News::Policy(load(&name, data.as_ref()).into()));
-        futures::stream::iter(paused.into_iter().chain(policy))
+        if last_data.as_ref() != Some(&data) {
+            batch.push(News::Policy(load(&name, data.as_ref()).into()));
+            last_data = Some(data);
+        }
+        batch
     });
     news.boxed_local()
 }
@@ -169,17 +173,20 @@ fn load(name: &str, data: Option<&Map>) -> Result<Policy, Invalid> {
     Policy::from_config_map(data).ok_or_else(|| problem(&format!("has no key {CONFIG_MAP_KEY}")))?
 }
 
-fn control_news(api: &Api<ConfigMap>) -> LocalBoxStream<'static, News> {
-    let versions = config_map::follow(api.clone(), control::CONFIG_MAP, Need::Optional);
-    let data = versions.map(|stored| stored.and_then(|stored| stored.data).unwrap_or_default());
-    data.map(|data| News::Control(Control::read(&data)))
+fn control_news(api: &Api<ConfigMap>) -> LocalBoxStream<'static, Batch> {
+    config_map::follow_optional(api.clone(), control::CONFIG_MAP)
+        .map(|stored| vec![control_in(stored)])
         .boxed_local()
 }
 
-fn ledger_news(api: &Api<ConfigMap>) -> LocalBoxStream<'static, News> {
-    let versions = config_map::follow(api.clone(), status::CONFIG_MAP, Need::Optional);
-    versions
-        .map(|stored| News::Ledger(ledger_in(stored.as_ref())))
+fn control_in(stored: Option<ConfigMap>) -> News {
+    let data = stored.and_then(|stored| stored.data);
+    News::Control(Control::read(&data.unwrap_or_default()))
+}
+
+fn ledger_news(api: &Api<ConfigMap>) -> LocalBoxStream<'static, Batch> {
+    config_map::follow_optional(api.clone(), status::CONFIG_MAP)
+        .map(|stored| vec![News::Ledger(ledger_in(stored.as_ref()))])
         .boxed_local()
 }
 
