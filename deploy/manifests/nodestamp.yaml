@@ -518,9 +518,12 @@ spec:
     - name: by-a-kubelet-or-through-status
       expression: >-
         'system:nodes' in request.userInfo.?groups.orValue([]) || request.?subResource.orValue('') == 'status'
+    # As a validation, this would have the API server convert both nodes thrice more for each heartbeat.
+    - name: the-record-changes
+      expression: >-
+        object.metadata.?annotations[?'nodestamp.io/record'].orValue('') != oldObject.metadata.?annotations[?'nodestamp.io/record'].orValue('')
   validations:
-    - expression: >-
-        !(object.metadata.?annotations[?'nodestamp.io/record'].orValue('') != oldObject.metadata.?annotations[?'nodestamp.io/record'].orValue(''))
+    - expression: "false"
       reason: Forbidden
       message: the annotation nodestamp.io/record cannot be changed by a kubelet or through nodes/status
 ---
