@@ -236,6 +236,11 @@ impl Cluster {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Of the API server and of etcd.
+    pub fn pids(&self) -> [u32; 2] {
+        [self.api_server(), self.etcd()].map(|slot| slot.as_ref().expect("it runs").pid())
+    }
+
     pub fn api_server_log(&self) -> String {
         self.api_server()
             .as_ref()

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use crate::{
     job,
-    servers::peak_memory,
     table::{Row, Samples, Target, take_turns},
+    usage::{cpu_seconds, peak_memory},
 };
 
 const ROUNDS: usize = 3;
@@ -23,28 +23,18 @@ struct Fleet {
 }
 
 pub fn measure() -> Vec<Row> {
-    let site = Installation::start(Setup {
-        replicas: 0,
-        ..Setup::default()
-    });
-    let mut fleet = Fleet {
-        site,
-        nodes: 0,
-        turns: 0,
-        policy: "version: 1\nnodes:\n".to_owned(),
-    };
-    fleet.grow_to(500);
-    let [few] = take_turns(ROUNDS, |_| fleet.reconcile().seconds);
-    fleet.grow_to(5000);
-    let (mut memory, mut writes) = (Samples::default(), Samples::default());
-    let [ours, bare] = take_turns(ROUNDS, |side| {
-        if side == 1 {
-            return fleet.patch_bare();
+    let [mut small, mut large] = [500, 5000].map(Fleet::of);
+    let (mut memory, mut writes, mut share) = <(Samples, Samples, Samples)>::default();
+    let [few, ours, bare] = take_turns(ROUNDS, |side| match side {
+        0 => small.reconcile().seconds,
+        1 => {
+            let run = large.reconcile();
+            memory.0.push(run.peak_memory);
+            writes.0.push(run.writes_a_node);
+            share.0.push(100.0 * run.share_of_cpu);
+            run.seconds
         }
-        let run = fleet.reconcile();
-        memory.0.push(run.peak_memory);
-        writes.0.push(run.writes_a_node);
-        run.seconds
+        _ => large.patch_bare(),
     });
     vec![
         Row::new(
@@ -55,6 +45,12 @@ pub fn measure() -> Vec<Row> {
         )
         .beside("bare patches", &bare),
         Row::new("The same", " s", &ours, Target::AtMost(12.0)).beside("500 nodes", &few),
+        Row::new(
+            "Its share of the CPU time, beside the API server and etcd",
+            "%",
+            &share,
+            Target::None,
+        ),
         Row::new("Writes a node", "", &writes, Target::AtMost(1.0)),
         Row::new(
             "Peak memory, first list included",
@@ -69,12 +65,28 @@ struct Reconciled {
     seconds: f64,
     peak_memory: f64,
     writes_a_node: f64,
+    /// The rest is the API server's and etcd's.
+    share_of_cpu: f64,
 }
 
 impl Fleet {
-    fn grow_to(&mut self, nodes: usize) {
-        job::create_nodes(self.site.admin(), self.nodes..nodes);
-        self.nodes = nodes;
+    /// Each size has a cluster of its own, so that they can take turns.
+    fn of(nodes: usize) -> Self {
+        let site = Installation::start(Setup {
+            replicas: 0,
+            ..Setup::default()
+        });
+        job::create_nodes(site.admin(), 0..nodes);
+        Self {
+            site,
+            nodes,
+            turns: 0,
+            policy: "version: 1\nnodes:\n".to_owned(),
+        }
+    }
+
+    fn control_plane_cpu(&self) -> f64 {
+        self.site.cluster().pids().map(cpu_seconds).iter().sum()
     }
 
     fn next_key(&mut self) -> String {
@@ -91,6 +103,7 @@ impl Fleet {
         let (admin, identity) = (self.site.admin(), self.site.server_identity());
         let patches_before = node_patches(admin);
 
+        let cpu_before = self.control_plane_cpu();
         let started = Instant::now();
         let replica = self.site.spawn_replica(&identity, &["--shutdown-delay=0s"]);
         replica.wait_until_ready();
@@ -101,6 +114,10 @@ impl Fleet {
             std::thread::sleep(Duration::from_millis(25));
         }
         let seconds = started.elapsed().as_secs_f64();
+        let (ours, theirs) = (
+            cpu_seconds(replica.pid()),
+            self.control_plane_cpu() - cpu_before,
+        );
 
         nodestamp_tests::eventually_eq(
             || replica.metric("nodestamp_nodes", &[("state", "in_line")]),
@@ -112,6 +129,7 @@ impl Fleet {
         Reconciled {
             seconds,
             peak_memory,
+            share_of_cpu: ours / (ours + theirs),
             writes_a_node: (node_patches(admin) - patches_before) / self.nodes as f64,
         }
     }

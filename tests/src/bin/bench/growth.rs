@@ -15,8 +15,9 @@ use serde_json::{Value, json};
 
 use crate::{
     commands, job, load,
-    servers::{self, Cores, Endpoint, peak_memory},
+    servers::{self, Cores, Endpoint},
     table::{Row, Samples, Target, take_turns},
+    usage::peak_memory,
 };
 
 const ROUNDS: usize = 5;

@@ -74,6 +74,14 @@ pub fn node(name: &str) -> Value {
     node
 }
 
+/// A real change, which also takes away the taint and the label that admission must put back.
+pub fn spoil(count: usize) -> Value {
+    json!({
+        "metadata": {"labels": {"example.com/tier": null, "example.com/count": count.to_string()}},
+        "spec": {"taints": [{"key": "example.com/dedicated", "value": "batch", "effect": "NoSchedule"}]},
+    })
+}
+
 pub fn node_name(index: usize) -> String {
     format!("node-{index:04}")
 }
@@ -105,6 +113,12 @@ pub fn send_all(
     let started = Instant::now();
     RUNTIME.block_on(stream::iter(requests).for_each_concurrent(WRITERS, send));
     started.elapsed().as_secs_f64()
+}
+
+/// The milliseconds that one merge patch takes.
+pub fn merge_patch_millis(api: &Api, path: &str, patch: &Value) -> f64 {
+    let request = std::iter::once((path.to_owned(), patch.to_string()));
+    1000.0 * send_all(api, "PATCH", "application/merge-patch+json", request)
 }
 
 /// How many nodes the selector matches.

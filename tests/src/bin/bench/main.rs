@@ -8,12 +8,14 @@ mod commands;
 mod drains;
 mod fleet;
 mod growth;
+mod installed;
 mod job;
 mod load;
 mod population;
 mod reviews;
 mod servers;
 mod table;
+mod usage;
 mod workloads;
 mod writes;
 
@@ -23,9 +25,10 @@ use table::Row;
 
 type Group = (&'static str, fn() -> Vec<Row>);
 
-const GROUPS: [Group; 7] = [
+const GROUPS: [Group; 8] = [
     ("reviews", reviews::measure),
     ("writes", writes::measure),
+    ("installed", installed::measure),
     ("fleet", fleet::measure),
     ("commands", commands::measure),
     ("workloads", workloads::measure),

@@ -4,22 +4,40 @@ use std::time::Duration;
 
 use crate::{
     job, load,
-    servers::{self, Cores, Endpoint, Opa, peak_memory},
+    servers::{self, Cores, Endpoint, Opa},
     table::{Row, Samples, Target, take_turns},
+    usage::peak_memory,
 };
 
 /// Many short ones, so that the two sides of a ratio meet the machine in the same state.
 const ROUNDS: usize = 45;
 const ROUND: Duration = Duration::from_millis(500);
 const CONNECTIONS: usize = 16;
+const RULES_ON_STATUS: &str = r#"
+  - name: sick
+    match: {conditions: [{type: KernelDeadlock, status: "True", for: 5m}]}
+    taints: {present: ["example.com/sick:NoSchedule"]}
+  - name: recent
+    match: {nodeInfo: {kubeletVersion: ">=1.33"}}
+    labels: {present: {example.com/recent: "true"}}
+  - name: gpu
+    match: {capacity: {nvidia.com/gpu: ">0"}}
+    annotations: {present: {karpenter.sh/do-not-disrupt: "true"}}
+"#;
 
 pub fn measure() -> Vec<Row> {
-    let [usual, large] =
-        [job::USUAL_RULES, 1000].map(|rules| servers::nodestamp(&job::policy(rules), Cores::First));
+    let policies = [
+        job::policy(job::USUAL_RULES),
+        job::policy(1000),
+        job::policy(job::USUAL_RULES) + RULES_ON_STATUS,
+    ];
+    let [usual, large, on_status] =
+        policies.map(|policy| servers::nodestamp(&policy, Cores::First));
     let opa = Opa::start(Cores::First);
     let sides = [
         Endpoint::of(&usual, "/mutate"),
         Endpoint::of(&large, "/mutate"),
+        Endpoint::of(&on_status, "/mutate"),
         opa.endpoint,
     ];
     let mut rows = Vec::new();
@@ -30,7 +48,7 @@ pub fn measure() -> Vec<Row> {
         sides
             .iter()
             .for_each(|side| job::check(review, &side.ask(review).succeeds()));
-        let [usual, large, opa] = take_turns(ROUNDS, |side| {
+        let [usual, large, on_status, opa] = take_turns(ROUNDS, |side| {
             load::rate(sides[side], review, CONNECTIONS, ROUND)
         });
         rows.extend([
@@ -46,6 +64,13 @@ pub fn measure() -> Vec<Row> {
                 "The same with 1,000 rules",
                 "/s",
                 &large,
+                Target::AtLeast(0.5),
+            )
+            .beside("20 rules", &usual),
+            Row::new(
+                "The same with 3 more rules that match on status",
+                "/s",
+                &on_status,
                 Target::AtLeast(0.5),
             )
             .beside("20 rules", &usual),

@@ -151,17 +151,3 @@ pub fn ready_made(patch: &Value) -> Listener {
         }
     })
 }
-
-/// The most resident memory that the process has had, in MiB.
-pub fn peak_memory(pid: u32) -> f64 {
-    memory(pid, "VmHWM").expect("the process runs")
-}
-
-/// A field of the process's status, in MiB. `None` once it has ended.
-pub fn memory(pid: u32, field: &str) -> Option<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let value = status
-        .lines()
-        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
-    Some(value.trim().strip_suffix(" kB")?.parse::<f64>().ok()? / 1024.0)
-}

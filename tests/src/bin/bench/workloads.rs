@@ -14,8 +14,8 @@ use serde_json::json;
 use crate::{
     commands, job,
     population::{self, NAMESPACE, POOL, POOL_SIZE},
-    servers::{memory, peak_memory},
     table::{Row, Samples, Target, take_turns},
+    usage::{memory, peak_memory},
 };
 
 const NODES: usize = 5000;

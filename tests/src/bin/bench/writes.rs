@@ -3,9 +3,7 @@
 //! All the sides share one API server. A label on its node selects each side's webhook or policy.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use nodestamp_tests::{
-    Api, Cluster, Installation, Options, Standalone, eventually, paths, scratch_file,
-};
+use nodestamp_tests::{Api, Cluster, Options, Standalone, eventually, paths, scratch_file};
 use serde_json::{Value, json};
 
 use crate::{
@@ -16,7 +14,7 @@ use crate::{
 
 const ROUNDS: usize = 7;
 const WRITES_A_ROUND: usize = 100;
-const SIDES: [&str; 6] = ["nodestamp", "ready-made", "none", "policy", "opa", "chart"];
+const SIDES: [&str; 5] = ["nodestamp", "ready-made", "none", "policy", "opa"];
 
 pub fn measure() -> Vec<Row> {
     let cluster = Cluster::start(&Options {
@@ -50,27 +48,17 @@ pub fn measure() -> Vec<Row> {
     admin
         .kubectl(&["apply", "-f", &scratch_file("policy.yaml", manifest)])
         .succeeds();
-    // The chart's webhooks take every node, so it gets an API server of its own.
-    let site = Installation::with_policy(&policy);
 
-    let api = |side| if side == "chart" { site.admin() } else { admin };
     let mut count = 0;
     let mut write = |side: &'static str| {
         count += 1;
-        let request = (paths::node(side), spoil(count).to_string());
-        1000.0
-            * job::send_all(
-                api(side),
-                "PATCH",
-                "application/merge-patch+json",
-                [request].into_iter(),
-            )
+        job::merge_patch_millis(admin, &paths::node(side), &job::spoil(count))
     };
-    let is_right = |side| job::is_done(&api(side).node(side)) == (side != "none");
+    let is_right = |side| job::is_done(&admin.node(side)) == (side != "none");
     for side in SIDES {
         let mut node = job::node(side);
         node["metadata"]["labels"]["example.com/admitted-by"] = side.into();
-        api(side).create(paths::NODES, &node).succeeds();
+        admin.create(paths::NODES, &node).succeeds();
         eventually(&format!("{side} does the job"), || {
             write(side);
             is_right(side)
@@ -85,7 +73,7 @@ pub fn measure() -> Vec<Row> {
             .zip(times)
             .for_each(|(medians, times)| medians.0.push(times.median()));
     }
-    let [ours, ready_made, none, policy, opa, chart] = medians;
+    let [ours, ready_made, none, policy, opa] = medians;
     let same =
         |peer, samples| Row::new("The same", " ms", &ours, Target::None).beside(peer, samples);
     vec![
@@ -94,22 +82,7 @@ pub fn measure() -> Vec<Row> {
         same("no webhook", &none),
         same("MutatingAdmissionPolicy", &policy),
         same("OPA", &opa),
-        Row::new(
-            "The same with all that the chart installs",
-            " ms",
-            &chart,
-            Target::None,
-        )
-        .beside("no webhook", &none),
     ]
-}
-
-/// A real change, which also takes away the taint and the label that admission must put back.
-fn spoil(count: usize) -> Value {
-    json!({
-        "metadata": {"labels": {"example.com/tier": null, "example.com/count": count.to_string()}},
-        "spec": {"taints": [{"key": "example.com/dedicated", "value": "batch", "effect": "NoSchedule"}]},
-    })
 }
 
 /// The patch with which nodestamp answers such a write.
