@@ -1,10 +1,9 @@
 //! What an edit of the policy means for holds: which are judged afresh, which changes it caused,
-//! and which of those are approved or a revert.
+//! and which of those are approved.
 
 use std::{
     cell::LazyCell,
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::Duration,
 };
 
@@ -18,7 +17,7 @@ use super::{
 use crate::{
     model::{facts::Reads, record::Record},
     nodes::step::Step,
-    policy::{Earlier, Guard, HoldReason, Policy},
+    policy::{Earlier, HoldReason, Policy},
 };
 
 /// How long an edit waits to learn of the DaemonSets that its gates name.
@@ -39,8 +38,8 @@ pub(super) struct Edit {
 pub(super) struct Difference {
     /// The former without its held edits. `None` where it is not known, as on the first day.
     baseline: Option<Policy>,
-    /// The rules that the nodes' records name. They stand in for an unknown baseline.
-    recorded: BTreeSet<String>,
+    /// The rules that the nodes' records name. They also stand in for an unknown baseline.
+    pub recorded: BTreeSet<String>,
     pub caused: NodesByRule,
 }
 
@@ -95,25 +94,15 @@ impl Fleet {
             baseline: in_force
                 .as_ref()
                 .map(|previous| previous.without_edits(&before.edits)),
-            recorded: if previous.is_none() {
-                self.recorded_rules()
-            } else {
-                BTreeSet::new()
-            },
+            recorded: self.recorded_rules(),
             caused: NodesByRule::new(),
         };
         let edited = difference
             .baseline
             .as_ref()
             .map(|baseline| differing(baseline, &self.policy));
-        let was_held_edit = |rule: &str| {
-            before
-                .holds
-                .iter()
-                .any(|hold| hold.rule == rule && hold.by_edit)
-        };
         let is_edited = |rule: &str| {
-            was_held_edit(rule) || edited.as_ref().is_none_or(|rules| rules.contains(rule))
+            before.holds_edit_of(rule) || edited.as_ref().is_none_or(|rules| rules.contains(rule))
         };
         difference.caused = self.rollouts(in_force.as_deref(), now, |rule, is_new| {
             is_edited(rule) || is_new()
@@ -125,7 +114,9 @@ impl Fleet {
         }
         self.pass_approved(&difference.caused);
         self.ledger.policy = self.policy.digest();
-        self.ledger.windows = before.windows.after(&self.policy, now);
+        self.ledger.windows = before
+            .windows
+            .after(&self.policy, difference.baseline.as_ref(), now);
         difference
     }
 
@@ -153,64 +144,12 @@ impl Fleet {
         let after = LazyCell::new(|| self.matching_rules(&self.policy));
         let before = LazyCell::new(|| match &difference.baseline {
             Some(baseline) => self.matching_rules(baseline),
-            None => difference.recorded.clone(),
+            None => BTreeSet::new(),
         });
-        let unmatched = candidates.filter(|rule| !after.contains(*rule) && before.contains(*rule));
+        // A typo that came in under audit has matched nothing since, but the rule's keys still stand.
+        let had_nodes = |rule| difference.recorded.contains(rule) || before.contains(rule);
+        let unmatched = candidates.filter(|rule| !after.contains(*rule) && had_nodes(*rule));
         unmatched.map(String::as_str).collect()
-    }
-
-    fn pass_reverts(&mut self, previous: &Arc<Policy>, before: &Ledger, now: Timestamp) {
-        let changed = differing(previous, &self.policy);
-        let mut reverted = BTreeSet::new();
-        for rule in &changed {
-            let is_revert = self
-                .ledger
-                .is_revert(rule, &version_of(&self.policy, rule), now);
-            let was_held = before
-                .holds
-                .iter()
-                .any(|hold| hold.rule == *rule && hold.nodes == NodeSet::All);
-            self.ledger.retire(
-                rule,
-                version_of(previous, rule),
-                !is_revert && !was_held && !before.windows.is_waiting(rule),
-                now,
-            );
-            if is_revert {
-                reverted.insert(rule.as_str());
-            }
-        }
-        if reverted.is_empty() {
-            return;
-        }
-
-        // What follows for other rules is the revert's too, unless the edit does something else besides.
-        let is_pure = reverted.len() == changed.len();
-        let rollouts = self.rollouts(Some(previous), now, |rule, is_new| {
-            (is_pure || reverted.contains(rule))
-                && self.policy.rollout_of(rule).guard() == Guard::Workloads
-                && is_new()
-        });
-        for (rule, nodes) in rollouts {
-            self.pass(
-                rule,
-                vec![HoldReason::TooManyNodes, HoldReason::Opened],
-                nodes,
-            );
-        }
-    }
-
-    /// A rule that has work to do and is in no record is new, so deleting it is a revert.
-    fn retire_absences(&mut self, difference: &Difference, now: Timestamp) {
-        let empty = Policy::load("version: 1").expect("this is the policy with no rules");
-        for rule in difference
-            .caused
-            .keys()
-            .filter(|rule| !difference.recorded.contains(*rule))
-        {
-            self.ledger
-                .retire(rule, version_of(&empty, rule), true, now);
-        }
     }
 
     fn pass_approved(&mut self, caused: &NodesByRule) {
@@ -225,7 +164,7 @@ impl Fleet {
         }
     }
 
-    fn pass(&mut self, rule: String, reasons: Vec<HoldReason>, nodes: BTreeSet<NodeId>) {
+    pub(super) fn pass(&mut self, rule: String, reasons: Vec<HoldReason>, nodes: BTreeSet<NodeId>) {
         let version = version_of(&self.policy, &rule);
         self.ledger.passes.push(Pass {
             rule,
@@ -237,30 +176,30 @@ impl Fleet {
     }
 
     /// The nodes with a change that `picks` picks, given its rule and whether `previous` did not want it.
-    fn rollouts(
+    /// A change that an exemption puts off counts too.
+    pub(super) fn rollouts(
         &self,
         previous: Option<&Policy>,
         now: Timestamp,
         picks: impl Fn(&str, &dyn Fn() -> bool) -> bool,
     ) -> NodesByRule {
         let mut rollouts = NodesByRule::new();
+        let put_off = self.put_off(now);
         for member in self.members() {
             let already =
                 LazyCell::new(|| previous.map(|previous| self.steps_under(previous, member, now)));
-            for pending in member
-                .due
-                .ahead()
-                .filter(|pending| !pending.step.kind.lifts())
-            {
+            let ahead = member.due.ahead().map(|pending| &pending.step);
+            let steps = ahead.chain(put_off.get(&member.id).into_iter().flatten());
+            for step in steps.filter(|step| !step.kind.lifts()) {
                 let is_new = || {
                     !already
                         .iter()
                         .flatten()
-                        .any(|step| step.change == pending.step.change)
+                        .any(|old| old.change == step.change)
                 };
-                if picks(pending.step.rule(), &is_new) {
+                if picks(step.rule(), &is_new) {
                     rollouts
-                        .entry(pending.step.rule().to_owned())
+                        .entry(step.rule().to_owned())
                         .or_default()
                         .insert(member.id);
                 }
@@ -305,7 +244,7 @@ impl Fleet {
 }
 
 /// The rules that are in only one of the two, or say different things.
-fn differing(a: &Policy, b: &Policy) -> BTreeSet<String> {
+pub(super) fn differing(a: &Policy, b: &Policy) -> BTreeSet<String> {
     let names: BTreeSet<_> = a
         .nodes
         .iter()

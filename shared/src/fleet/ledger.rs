@@ -110,7 +110,13 @@ struct Retired {
     rule: String,
     version: String,
     at: Timestamp,
+    /// The rules whose keys its successor took over. It is a revert only together with them.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    donors: Versions,
 }
+
+/// By rule.
+pub(super) type Versions = BTreeMap<String, String>;
 
 /// One disruptive change that nobody approved, and the nodes on which it was made.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -234,6 +240,12 @@ impl Ledger {
             .any(|hold| hold.rule == rule && hold.nodes.contains(node))
     }
 
+    pub(super) fn holds_edit_of(&self, rule: &str) -> bool {
+        self.holds
+            .iter()
+            .any(|hold| hold.rule == rule && hold.by_edit)
+    }
+
     pub(super) fn lets_pass(&self, rule: &str, reason: HoldReason, node: NodeId) -> bool {
         let mut passes = self.passes.iter().filter(|pass| pass.rule == rule);
         passes.any(|pass| pass.reasons.contains(&reason) && pass.nodes.contains(node))
@@ -268,24 +280,32 @@ impl Ledger {
             .any(|pass| pass.force && pass.rule == rule && pass.nodes.contains(node))
     }
 
-    pub(super) fn is_revert(&self, rule: &str, version: &str, now: Timestamp) -> bool {
+    /// Whether the rule, as this policy has it, was in force of late.
+    pub(super) fn is_revert(&self, rule: &str, policy: &Policy, now: Timestamp) -> bool {
+        let has = |rule: &String, version: &String| version_of(policy, rule) == *version;
         self.retired.iter().any(|old| {
-            old.rule == rule && old.version == version && now.duration_since(old.at) < REVERTIBLE
+            old.rule == rule
+                && now.duration_since(old.at) < REVERTIBLE
+                && has(&old.rule, &old.version)
+                && old.donors.iter().all(|(rule, version)| has(rule, version))
         })
     }
 
-    /// Notes that a version of a rule is no longer in force. Going back to it is a revert only if it was `sound`.
-    pub(super) fn retire(&mut self, rule: &str, version: String, sound: bool, now: Timestamp) {
+    /// Going back to this version is no revert from now on.
+    pub(super) fn forget_version(&mut self, rule: &str, version: &str, now: Timestamp) {
         self.retired.retain(|old| {
             (old.rule != rule || old.version != version) && now.duration_since(old.at) < REVERTIBLE
         });
-        if sound {
-            self.retired.push(Retired {
-                rule: rule.to_owned(),
-                version,
-                at: now,
-            });
-        }
+    }
+
+    /// Notes that a sound version of a rule is no longer in force, so that going back to it is a revert.
+    pub(super) fn retire(&mut self, rule: &str, version: String, donors: Versions, now: Timestamp) {
+        self.retired.push(Retired {
+            rule: rule.to_owned(),
+            version,
+            at: now,
+            donors,
+        });
         self.retired
             .drain(..self.retired.len().saturating_sub(MAX_RETIRED));
     }

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! event -> roster      who is there, and through `outlook` what is due on each
-//!          judge       holds, from `harm`, `objection` and `edit`; kept in the `ledger`
+//!          judge       holds, from `harm`, `objection`, `edit` and `revert`; kept in the `ledger`
 //!          dispatch    each node's next write, at the `pace`                      -> action
 //!          drain       first moves the pods that a write displaces, as `emptying` decides
 //! ```
@@ -30,6 +30,7 @@ mod objection;
 mod outlook;
 mod pace;
 pub mod report;
+mod revert;
 mod roster;
 pub mod status;
 mod time;

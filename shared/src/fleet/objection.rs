@@ -15,7 +15,7 @@ use crate::{
     input::{printable::shorten, wording},
     nodes::step::StepKind,
     policy::HoldReason,
-    workloads::{ConsequenceId, Site, Workloads},
+    workloads::{Consequence, ConsequenceId, Site, Workloads},
 };
 
 /// The most that a hold stores of its message.
@@ -41,12 +41,13 @@ impl Objection {
         }
     }
 
-    /// Also says how many more workloads are stranded. That is never cut off.
+    /// Also says how many more workloads fare alike. That is never cut off.
     fn and_more(mut self, workloads: usize) -> Self {
         if workloads > 0 {
             let more = format!(
-                " (and {} stranded)",
-                wording::count(workloads, "more workload")
+                " (and {} {})",
+                wording::count(workloads, "more workload"),
+                self.reason
             );
             self.message = shorten(self.message, MAX_MESSAGE_BYTES - more.len()) + &more;
         }
@@ -68,8 +69,12 @@ impl Fleet {
             found.extend(self.opened(edit));
         }
         if let Some(workloads) = pods {
-            found.extend(self.no_place(workloads, HoldReason::Closed, ConsequenceId::Closed));
-            found.extend(self.no_place(workloads, HoldReason::Stranded, ConsequenceId::Stranded));
+            let find = |before: &_, after: &_| workloads.stranded_or_closed(before, after);
+            found.extend(self.no_place(HoldReason::Closed, ConsequenceId::Closed, find));
+            found.extend(self.no_place(HoldReason::Stranded, ConsequenceId::Stranded, find));
+        }
+        if let Some((workloads, edit)) = pods.zip(edit) {
+            found.extend(self.deselected(workloads, edit, &found));
         }
         found
     }
@@ -185,12 +190,31 @@ impl Fleet {
             .collect()
     }
 
-    /// `stranded` or `closed`. The changes that cannot be held for it are taken as made.
-    fn no_place(
+    /// A small pool's driver can go for a typo well within `maxNodes`. An edit that is held for another
+    /// reason, approved or a revert has a person's eye on it, and needs no second approval.
+    fn deselected(
         &self,
         workloads: &Workloads,
+        edit: &Difference,
+        others: &[Objection],
+    ) -> Vec<Objection> {
+        let find = |before: &_, after: &_| workloads.emptied_daemon_sets(before, after);
+        let mut found = self.no_place(HoldReason::Deselected, ConsequenceId::Deselected, find);
+        found.retain(|Objection { rule, .. }| {
+            edit.caused.contains_key(rule)
+                && others.iter().all(|other| other.rule != *rule)
+                && self.ledger.passes.iter().all(|pass| pass.rule != *rule)
+        });
+        found
+    }
+
+    /// For the consequences with this id that `find` gives of the nodes before and after. The changes
+    /// that cannot be held for the reason are taken as made.
+    fn no_place(
+        &self,
         reason: HoldReason,
         id: ConsequenceId,
+        find: impl Fn(&[Site], &[Site]) -> Vec<Consequence>,
     ) -> Vec<Objection> {
         let is_suspect = |member: &Member, it: &Pending| {
             may_shut_out(&it.step) && self.answers_for(member, it, reason)
@@ -219,11 +243,7 @@ impl Fleet {
 
         // For each rule: the objection for its first consequence, and how many more it has.
         let mut found: Vec<(Objection, usize)> = Vec::new();
-        for consequence in workloads
-            .stranded_or_closed(&before, &after)
-            .into_iter()
-            .filter(|it| it.id == id)
-        {
+        for consequence in find(&before, &after).into_iter().filter(|it| it.id == id) {
             let mut at_fault = NodesByRule::new();
             for member in consequence
                 .nodes
@@ -267,13 +287,13 @@ impl Fleet {
     }
 }
 
-/// Spares a label that merely comes along: only taints close a cluster, and a harmless new label
-/// is blamed for a stranding only where nothing else can be.
+/// Spares a change that merely comes along: only taints close a cluster, only labels deselect, and a
+/// harmless new label is blamed only where nothing else can be.
 fn likeliest(suspects: Vec<&Pending>, id: ConsequenceId) -> Vec<&Pending> {
     let is_likely = |it: &&Pending| match it.step.kind {
-        StepKind::AddLabel => id == ConsequenceId::Stranded && it.harm == Harm::Disruptive,
-        StepKind::ChangeLabel => id == ConsequenceId::Stranded,
-        _ => true,
+        StepKind::AddLabel => id != ConsequenceId::Closed && it.harm == Harm::Disruptive,
+        StepKind::ChangeLabel => id != ConsequenceId::Closed,
+        _ => id != ConsequenceId::Deselected,
     };
     let likely: Vec<_> = suspects.iter().copied().filter(is_likely).collect();
     if likely.is_empty() { suspects } else { likely }

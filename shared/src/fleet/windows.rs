@@ -1,7 +1,8 @@
 //! What the ledger remembers of the rules' windows.
 //!
 //! A window's opening is the rollout of the edit that stored it, so it is judged as an edit that adds
-//! the rule. Its closing is reopening, provided that it lay ahead when it was stored.
+//! the rule. Its closing is reopening, provided that it lay ahead when it was stored and takes no
+//! standing label away.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -11,7 +12,10 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Earlier, Mode, Policy, When};
+use crate::{
+    model::slot::SlotKind,
+    policy::{Earlier, Mode, NodeRule, Policy, When},
+};
 
 /// The ledger's note of how the windows stood when the policy was last judged.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,19 +25,30 @@ pub(super) struct Windows {
     waiting: BTreeSet<String>,
     /// By rule: an `until` that lay ahead when it was first judged.
     ends: BTreeMap<String, Timestamp>,
+    /// The rules that set labels for good until an edit gave them an end. That end is a deletion put
+    /// off, which workloads do not expect, so it is judged like one.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    retiring: BTreeSet<String>,
 }
 
 impl Windows {
     pub fn is_empty(&self) -> bool {
-        self.waiting.is_empty() && self.ends.is_empty()
+        self.waiting.is_empty() && self.ends.is_empty() && self.retiring.is_empty()
     }
 
-    /// How they stand once `policy` is judged.
-    pub fn after(&self, policy: &Policy, now: Timestamp) -> Self {
+    /// How they stand once `policy` is judged. `previous` was in force before it.
+    pub fn after(&self, policy: &Policy, previous: Option<&Policy>, now: Timestamp) -> Self {
         let mut next = Self::default();
         for rule in policy.node_rules() {
             if rule.active.is_ahead(now) {
                 next.waiting.insert(rule.name.clone());
+            }
+            let earlier = previous.and_then(|previous| previous.node_rule(&rule.name));
+            let has_stood = self.retiring.contains(&rule.name)
+                || earlier.is_some_and(|earlier| labels_for_good(earlier, now));
+            if has_stood && rule.active.until.is_some() {
+                next.retiring.insert(rule.name.clone());
+                continue;
             }
             let was_ahead = |until: &_| now < *until || self.ends.get(&rule.name) == Some(until);
             if let Some(until) = rule.active.until.filter(was_ahead) {
@@ -75,4 +90,10 @@ impl Windows {
         }
         Arc::new(judged.without_edits(&opened).with_exemptions(&[]))
     }
+}
+
+fn labels_for_good(rule: &NodeRule, now: Timestamp) -> bool {
+    rule.active.until.is_none()
+        && rule.active.is_open(When::At(now))
+        && rule.present.iter().any(|it| it.kind == SlotKind::Label)
 }

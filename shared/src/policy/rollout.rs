@@ -83,15 +83,18 @@ pub enum HoldReason {
     NoMatch,
     /// The edit would take the last hard taint off more than 3 nodes.
     Opened,
+    /// The edit would leave a DaemonSet with no node, and is held for nothing else.
+    Deselected,
 }
 
 impl HoldReason {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::TooManyNodes,
         Self::Stranded,
         Self::Closed,
         Self::NoMatch,
         Self::Opened,
+        Self::Deselected,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -101,6 +104,7 @@ impl HoldReason {
             Self::Closed => "closed",
             Self::NoMatch => "no-match",
             Self::Opened => "opened",
+            Self::Deselected => "deselected",
         }
     }
 }

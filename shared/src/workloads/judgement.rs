@@ -11,7 +11,7 @@ use super::{
     displacement::{Displaced, Fate},
     eviction::{self, Eviction},
     inventory::Workloads,
-    pod::Owner,
+    pod::{Owner, Pod},
     site::{Site, leaves_load_balancers},
     stranding::Stranding,
 };
@@ -76,6 +76,32 @@ impl Workloads {
     /// Only `closed` and `stranded`, and the latter only of pods that exist: what a hold rests on.
     pub fn stranded_or_closed(&self, before: &[Site], after: &[Site]) -> Vec<Consequence> {
         self.without_a_place(before, after, false)
+    }
+
+    /// `deselected`, of the DaemonSets that lose every pod to a change of labels and gain no node.
+    pub fn emptied_daemon_sets(&self, before: &[Site], after: &[Site]) -> Vec<Consequence> {
+        let is_left_a_node = |pod: &Pod| {
+            let template = self.template(&pod.owner);
+            let placement = template.map_or(&*pod.placement, |set| &set.placement);
+            before.iter().zip(after).any(|(before, after)| {
+                let has_pod = || {
+                    self.pods_on(&after.name)
+                        .iter()
+                        .any(|it| it.owner == pod.owner)
+                };
+                placement.selects_site(after) && (!placement.selects_site(before) || has_pod())
+            })
+        };
+        let mut outcomes = self.outcomes(before, after, |_| false);
+        let mut is_emptied = HashMap::new();
+        outcomes.retain(|outcome| {
+            let pod = outcome.displaced.pod;
+            outcome.id == ConsequenceId::Deselected
+                && *is_emptied
+                    .entry(&pod.owner)
+                    .or_insert_with(|| !is_left_a_node(pod))
+        });
+        self.of_displaced_pods(&outcomes)
     }
 
     /// Whether anything is closed, stranded or unjudged, which one more node could change.

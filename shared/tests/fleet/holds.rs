@@ -11,16 +11,16 @@ const TAG: &str = "{name: tag, labels: {present: {tag: x}}}";
 const UNTAG: &str = "{name: tag, labels: {absent: [tag]}}";
 const NONE: [&str; 0] = [];
 
-fn v2(rules: &[&str]) -> String {
+pub fn v2(rules: &[&str]) -> String {
     format!("{{version: 2, nodes: [{}]}}", rules.join(", "))
 }
 
-fn with_rollout(policy: &str, rollout: &str) -> String {
+pub fn with_rollout(policy: &str, rollout: &str) -> String {
     policy.replacen("nodes:", &format!("rollout: {{{rollout}}}, nodes:"), 1)
 }
 
 /// 4 GPU nodes and 16 web nodes, each of the latter with a pod, a day after they joined.
-fn fleet(rules: &[&str]) -> World {
+pub fn fleet(rules: &[&str]) -> World {
     let mut world = World::new(&v2(rules));
     world.join_many("gpu", 4, "pool=gpu");
     world.join_many("web", 16, "pool=web");
@@ -31,7 +31,7 @@ fn fleet(rules: &[&str]) -> World {
     world
 }
 
-fn edit(world: &mut World, policy: &str) {
+pub fn edit(world: &mut World, policy: &str) {
     world.store_policy(policy);
     world.pass(1);
 }

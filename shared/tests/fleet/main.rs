@@ -6,6 +6,7 @@ mod drains;
 mod gates;
 mod holds;
 mod pace;
+mod side_doors;
 mod simulation;
 mod time;
 mod week;

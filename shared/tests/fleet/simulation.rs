@@ -131,7 +131,7 @@ impl History {
         match self.rng.u8(..3) {
             0 => self.world.run_pod(pool, &name, pinned),
             1 => self.world.run_pod("anywhere", &name, Placement::default()),
-            _ => {}
+            _ => self.world.run_daemon(&name, "r0", "1"),
         }
     }
 

@@ -235,7 +235,16 @@ impl World {
 
     /// A pod of the Deployment `owner`.
     pub fn run_pod(&mut self, owner: &str, node: &str, placement: Placement) {
-        let owner = Owner::new("Deployment", "shop", owner);
+        self.run_pod_of(Owner::new("Deployment", "shop", owner), node, placement);
+    }
+
+    /// A pod of a DaemonSet that selects this label.
+    pub fn run_daemon(&mut self, node: &str, key: &str, value: &str) {
+        let placement = Placement::default().selecting(key, value);
+        self.run_pod_of(Owner::new("DaemonSet", "shop", key), node, placement);
+    }
+
+    fn run_pod_of(&mut self, owner: Owner, node: &str, placement: Placement) {
         self.version += 1;
         let name = format!("{}-{}", owner.name, self.version);
         self.workloads

@@ -390,3 +390,20 @@ fn a_later_rule_does_not_act_on_the_label_of_a_held_one() {
         (0, vec![])
     );
 }
+
+#[test]
+fn a_typo_that_would_take_every_pod_of_a_small_pools_daemon_set_is_held() {
+    let rule = "{name: gpu, match: {selector: pool=gpu}, labels: {present: {driver: nvidia}}}";
+    let site = Installation::with_policy(&v2(&[rule]));
+    let admin = site.admin();
+    add_pool(admin, "gpu", 1);
+    add_pool(admin, "web", 3);
+    let driver = fixtures::daemon_set("driver", &[("driver", "nvidia")]);
+    add_daemon_set(admin, "default", &driver, "gpu0");
+
+    let typo = rule.replace("nvidia", "nvida");
+    assert_eq!(edit(&site, &v2(&[&typo])), ["gpu deselected"]);
+    run(admin, "policy approve").stdout_has("daemonset default/driver deletes 1 pod");
+    assert_eq!(labelled(admin, "driver=nvidia"), 1);
+    assert_eq!(edit(&site, &v2(&[rule])), NONE);
+}
