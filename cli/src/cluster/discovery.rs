@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use nodestamp_shared::input::invalid::{Invalid, did_you_mean};
 
 use super::served::Group;
-use super::{Cluster, Kind};
+use super::{ApiError, Cluster, Kind};
 
 impl Cluster {
     /// The kind that `text` names: a kind, plural or short name, with or without `.[version.]group`.
@@ -34,6 +34,31 @@ impl Cluster {
             None => bail!(search.unknown()),
         }
     }
+
+    /// The custom resources that can be listed, each at its preferred version.
+    pub(crate) async fn custom_kinds(&self) -> Result<Vec<Kind>, ApiError> {
+        let mut kinds: Vec<Kind> = Vec::new();
+        for group in self.groups("/apis").await? {
+            for version in &group.versions {
+                for resource in &version.resources {
+                    let kind = group.kind(version, resource);
+                    if Kind::is_custom_group(&kind.group)
+                        && resource.verbs.iter().any(|verb| verb == "list")
+                        && !has_a_version_of(&kinds, &kind)
+                    {
+                        kinds.push(kind);
+                    }
+                }
+            }
+        }
+        Ok(kinds)
+    }
+}
+
+fn has_a_version_of(kinds: &[Kind], kind: &Kind) -> bool {
+    kinds
+        .iter()
+        .any(|other| other.group == kind.group && other.name == kind.name)
 }
 
 struct Search {
@@ -69,10 +94,9 @@ impl Search {
                     names.push(resource.singular_resource.clone());
                     names.extend([kind.plural.clone(), kind.name.to_ascii_lowercase()]);
                     names.retain(|name| !name.is_empty());
-                    let same = |other: &Kind| other.group == kind.group && other.name == kind.name;
                     if names.iter().any(|name| name == self.name())
                         && kind.fits_qualifier(&self.text)
-                        && !self.found.iter().any(same)
+                        && !has_a_version_of(&self.found, &kind)
                     {
                         self.found.push(kind);
                     }

@@ -41,6 +41,15 @@ impl ApiError {
         }
     }
 
+    pub(crate) fn is_forbidden(&self) -> bool {
+        self.code() == Some(403)
+    }
+
+    /// Whether the same request may well succeed later.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self.code(), None | Some(429 | 500..))
+    }
+
     /// Whether the server may have carried out the request all the same.
     pub fn is_in_doubt(&self) -> bool {
         match self {

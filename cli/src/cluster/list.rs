@@ -161,24 +161,4 @@ impl Cluster {
         }
         Ok(page.metadata)
     }
-
-    /// The custom resources that can be listed, each at its preferred version.
-    pub(crate) async fn custom_kinds(&self) -> Result<Vec<Kind>, ApiError> {
-        let mut kinds: Vec<Kind> = Vec::new();
-        for group in self.groups("/apis").await? {
-            for version in &group.versions {
-                for resource in &version.resources {
-                    let kind = group.kind(version, resource);
-                    let same = |other: &Kind| other.group == kind.group && other.name == kind.name;
-                    if Kind::is_custom_group(&kind.group)
-                        && resource.verbs.iter().any(|verb| verb == "list")
-                        && !kinds.iter().any(same)
-                    {
-                        kinds.push(kind);
-                    }
-                }
-            }
-        }
-        Ok(kinds)
-    }
 }

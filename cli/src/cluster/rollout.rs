@@ -113,7 +113,7 @@ impl Install<'_> {
     /// release may lack.
     async fn config_map_if_allowed(&self, name: &str) -> Result<Value> {
         match self.cluster.get(&self.target("ConfigMap", name)).await {
-            Err(error) if error.code() == Some(403) => Ok(Value::Null),
+            Err(error) if error.is_forbidden() => Ok(Value::Null),
             read => Ok(read
                 .with_context(|| format!("cannot read the ConfigMap {name}"))?
                 .unwrap_or_default()),

@@ -116,7 +116,7 @@ impl Pipeline<'_> {
                 return Ok(stored);
             }
             server_errors += u32::from(error.code().is_some());
-            let passing = matches!(error.code(), None | Some(429 | 500..));
+            let passing = error.is_passing();
             if !passing || server_errors >= 3 || Instant::now() > deadline {
                 return Err(error);
             }

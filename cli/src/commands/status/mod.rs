@@ -95,5 +95,5 @@ async fn wait(read: impl AsyncFn() -> Result<Health>, deadline: Instant) -> Resu
 /// Whether waiting can help: it can with an API server that is restarting, not with a refusal.
 fn may_pass(error: &anyhow::Error) -> bool {
     let error = error.downcast_ref::<ApiError>();
-    error.is_some_and(|error| matches!(error.code(), None | Some(429 | 500..)))
+    error.is_some_and(ApiError::is_passing)
 }

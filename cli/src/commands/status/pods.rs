@@ -150,7 +150,7 @@ async fn cordoned_replicas(
 
 fn unless_forbidden<T: Default>(read: Result<T, ApiError>) -> Result<T, ApiError> {
     match read {
-        Err(error) if error.code() == Some(403) => Ok(T::default()),
+        Err(error) if error.is_forbidden() => Ok(T::default()),
         read => read,
     }
 }

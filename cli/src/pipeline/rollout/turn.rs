@@ -27,7 +27,7 @@ impl<'a> Turns<'a> {
             match self.install.swap_turn(&swap).await {
                 Ok(Some(stored)) => return Ok(stored),
                 Ok(None) => {}
-                Err(error) if error.code() == Some(403) => {
+                Err(error) if error.is_forbidden() => {
                     terminal::warn(format_args!(
                         "cannot take turns with a server, so both may evict at once: {error}"
                     ));

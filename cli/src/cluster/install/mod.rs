@@ -1,27 +1,24 @@
-//! The server's install, as the cluster shows it: where it is, its policy, and whether it runs.
+//! The server's install, as the cluster shows it: where it is, and its policy.
 
-use std::time::Duration;
+mod leader;
+mod probe;
 
 use anyhow::{Context, Result, bail};
-use jiff::{SignedDuration, Timestamp};
-use nodestamp_shared::admission::{PROBE_ANNOTATION, PROBE_WARNING};
-use nodestamp_shared::fleet::status::{self, DEFAULT_NAMESPACE};
+use jiff::Timestamp;
+use nodestamp_shared::fleet::status::DEFAULT_NAMESPACE;
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::untyped::map_of;
 use nodestamp_shared::policy::{self, Exemption, PAUSED_ANNOTATION, Policy};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use serde::Deserialize;
+use serde_json::Value;
 
+pub use self::probe::Probe;
 use crate::cluster::{Cluster, ConnectionArgs, Kind, Target};
 use crate::console::exit::Refused;
-use nodestamp_shared::fleet::report::Report;
 
 pub const POLICY_CONFIG_MAP: &str = "nodestamp-policy";
 /// The name of each of the chart's cluster-wide objects.
 const NAME: &str = "nodestamp";
-/// A leader renews five times in a Lease's duration, so half of the default one shows two renewals.
-const LONGEST_WATCH: Duration = Duration::from_millis(7500);
 
 pub struct Install<'a> {
     pub(super) cluster: &'a Cluster,
@@ -41,23 +38,6 @@ pub struct Stored {
     pub exemptions: Vec<Exemption>,
 }
 
-/// The replica that reconciles.
-pub struct Leader {
-    pub name: String,
-    /// `None` until this leader has published one.
-    pub report: Option<Report>,
-}
-
-/// What became of a dry-run write that the webhook marks.
-#[derive(Clone, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase", tag = "outcome", content = "reason")]
-pub enum Probe {
-    Answered,
-    Unanswered,
-    /// The write failed before it could show anything.
-    Untried(String),
-}
-
 /// The namespaces whose Secrets the chart's defaults keep from the webhook.
 pub fn default_exclusions(namespace: &str) -> Vec<String> {
     vec!["kube-system".to_owned(), namespace.to_owned()]
@@ -75,17 +55,11 @@ impl<'a> Install<'a> {
         Ok(policy.transpose()?.map(|policy| policy.with_pause(paused)))
     }
 
-    /// Whether a server leads that removes keys when they expire.
-    pub async fn removes_expired(cluster: &'a Cluster) -> Result<bool> {
-        let leader = Self::locate(cluster, None).await?.leader().await?;
-        Ok(leader.is_some_and(|leader| leader.report.is_none_or(|it| it.record_version >= 2)))
-    }
-
     /// `given` is the server's namespace, if the user named it.
     pub async fn locate(cluster: &'a Cluster, given: Option<&str>) -> Result<Self> {
         let target = Target::new(Kind::of("ValidatingWebhookConfiguration"), "", NAME);
         let validating = match cluster.get(&target).await {
-            Err(error) if error.code() == Some(403) => Value::Null,
+            Err(error) if error.is_forbidden() => Value::Null,
             read => read?.unwrap_or_default(),
         };
         let selector = &webhook(&validating, "policy.nodestamp.io")["namespaceSelector"];
@@ -122,7 +96,7 @@ impl<'a> Install<'a> {
     /// Whether the chart's object of this cluster-wide kind is known not to exist.
     pub async fn lacks(&self, kind: &'static str) -> Result<bool> {
         match self.cluster.get(&self.target(kind, NAME)).await {
-            Err(error) if error.code() == Some(403) => Ok(false),
+            Err(error) if error.is_forbidden() => Ok(false),
             read => Ok(read?.is_none()),
         }
     }
@@ -162,73 +136,6 @@ impl<'a> Install<'a> {
         bail!(Refused(
             Invalid::new(problem).hint("store a policy there, or give one with -f")
         ))
-    }
-
-    /// The holder of the Lease, if it is alive.
-    pub async fn leader(&self) -> Result<Option<Leader>> {
-        let Some(name) = self.live_holder().await? else {
-            return Ok(None);
-        };
-        let report = self.last_report().await?;
-        Ok(Some(Leader {
-            report: report.filter(|report| report.status.leader == name),
-            name,
-        }))
-    }
-
-    /// What was last published, by a server that may have gone since.
-    pub async fn last_report(&self) -> Result<Option<Report>> {
-        let config_map = self.get("ConfigMap", status::CONFIG_MAP).await?;
-        let text = config_map["data"][status::CONFIG_MAP_KEY].as_str();
-        Ok(text.and_then(|text| serde_json::from_str(text).ok()))
-    }
-
-    async fn live_holder(&self) -> Result<Option<String>> {
-        let holder = |spec: &Value| {
-            let name = spec["holderIdentity"].as_str();
-            name.filter(|name| !name.is_empty()).map(str::to_owned)
-        };
-        let first = self.get("Lease", status::LEASE).await?["spec"].clone();
-        let duration =
-            SignedDuration::from_secs(first["leaseDurationSeconds"].as_i64().unwrap_or(0));
-        let age = Timestamp::deserialize(&first["renewTime"])
-            .map(|renewed| Timestamp::now().duration_since(renewed).abs());
-        if holder(&first).is_none() || age.is_ok_and(|age| age < duration) {
-            return Ok(holder(&first));
-        }
-        // It has expired, or our clock and the leader's disagree. Only a renewal tells which.
-        let deadline = Instant::now() + (duration.unsigned_abs() / 2).min(LONGEST_WATCH);
-        while Instant::now() < deadline {
-            sleep(Duration::from_millis(250)).await;
-            let lease = self.get("Lease", status::LEASE).await?;
-            if lease["spec"] != first {
-                return Ok(holder(&lease["spec"]));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Proves the way to `/mutate` with a node that is never stored.
-    pub async fn probe_mutating(&self) -> Probe {
-        self.probe("Node", "nodestamp-probe").await
-    }
-
-    /// Proves the way to `/validate`. Admission comes before the server finds the name taken.
-    pub async fn probe_validating(&self) -> Probe {
-        self.probe("ConfigMap", POLICY_CONFIG_MAP).await
-    }
-
-    async fn probe(&self, kind: &'static str, name: &str) -> Probe {
-        let annotations = json!({PROBE_ANNOTATION: "true", PAUSED_ANNOTATION: "true"});
-        let metadata = json!({"name": name, "annotations": annotations});
-        let object = json!({"apiVersion": "v1", "kind": kind, "metadata": metadata});
-        let target = self.target(kind, name);
-        let (warnings, error) = self.cluster.rehearse(&target, &object).await;
-        match error {
-            _ if warnings.iter().any(|text| text == PROBE_WARNING) => Probe::Answered,
-            Some(error) if error.code() != Some(409) => Probe::Untried(error.to_string()),
-            _ => Probe::Unanswered,
-        }
     }
 
     pub fn target(&self, kind: &'static str, name: &str) -> Target {
