@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use nodestamp_tests::{Cluster, NAMESPACE, Options, Standalone, eventually, paths};
+
 use crate::{
     job, load,
     servers::{self, Cores, Endpoint, Opa},
@@ -25,32 +27,38 @@ const RULES_ON_STATUS: &str = r#"
     annotations: {present: {karpenter.sh/do-not-disrupt: "true"}}
 "#;
 
+const REVIEWS: [(&str, &str, f64); 2] = [
+    ("a 26 KB node update", job::UPDATE, 20.0),
+    ("a 3.5 KB node creation", job::CREATION, 15.0),
+];
+
 pub fn measure() -> Vec<Row> {
-    let policies = [
-        job::policy(job::USUAL_RULES),
-        job::policy(1000),
-        job::policy(job::USUAL_RULES) + RULES_ON_STATUS,
-    ];
-    let [usual, large, on_status] =
-        policies.map(|policy| servers::nodestamp(&policy, Cores::First));
+    let usual = servers::nodestamp(&job::policy(job::USUAL_RULES), Cores::First);
+    let mut rows = beside_opa(&usual);
+    rows.extend(on_status(&usual));
+    rows
+}
+
+fn rates<const N: usize>(sides: [Endpoint; N], review: &str) -> [Samples; N] {
+    for side in sides {
+        job::check(review, &side.ask(review).succeeds());
+    }
+    take_turns(ROUNDS, |side| {
+        load::rate(sides[side], review, CONNECTIONS, ROUND)
+    })
+}
+
+fn beside_opa(usual: &Standalone) -> Vec<Row> {
+    let large = servers::nodestamp(&job::policy(1000), Cores::First);
     let opa = Opa::start(Cores::First);
     let sides = [
-        Endpoint::of(&usual, "/mutate"),
+        Endpoint::of(usual, "/mutate"),
         Endpoint::of(&large, "/mutate"),
-        Endpoint::of(&on_status, "/mutate"),
         opa.endpoint,
     ];
     let mut rows = Vec::new();
-    for (what, review, times) in [
-        ("a 26 KB node update", job::UPDATE, 20.0),
-        ("a 3.5 KB node creation", job::CREATION, 15.0),
-    ] {
-        sides
-            .iter()
-            .for_each(|side| job::check(review, &side.ask(review).succeeds()));
-        let [usual, large, on_status, opa] = take_turns(ROUNDS, |side| {
-            load::rate(sides[side], review, CONNECTIONS, ROUND)
-        });
+    for (what, review, times) in REVIEWS {
+        let [usual, large, opa] = rates(sides, review);
         rows.extend([
             Row::new(
                 format!("Reviews of {what}"),
@@ -64,13 +72,6 @@ pub fn measure() -> Vec<Row> {
                 "The same with 1,000 rules",
                 "/s",
                 &large,
-                Target::AtLeast(0.5),
-            )
-            .beside("20 rules", &usual),
-            Row::new(
-                "The same with 3 more rules that match on status",
-                "/s",
-                &on_status,
                 Target::AtLeast(0.5),
             )
             .beside("20 rules", &usual),
@@ -88,4 +89,21 @@ pub fn measure() -> Vec<Row> {
         .charted(),
     );
     rows
+}
+
+/// Such rules need a cluster, which is kept out of the comparison with OPA.
+fn on_status(usual: &Standalone) -> [Row; 2] {
+    let cluster = Cluster::start(&Options::default());
+    let policy = job::policy(job::USUAL_RULES) + RULES_ON_STATUS;
+    let server = servers::nodestamp_on(cluster.admin(), &policy, Cores::First);
+    let status = paths::configmap(NAMESPACE, "nodestamp-status");
+    eventually("the policy is judged", || {
+        cluster.admin().get(&status).is_ok()
+    });
+    let sides = [&server, usual].map(|server| Endpoint::of(server, "/mutate"));
+    REVIEWS.map(|(what, review, _)| {
+        let [ours, usual] = rates(sides, review);
+        let measure = format!("Reviews of {what}, with 3 more rules that match on status");
+        Row::new(measure, "/s", &ours, Target::AtLeast(0.5)).beside("20 rules", &usual)
+    })
 }

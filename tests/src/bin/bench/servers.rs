@@ -16,7 +16,7 @@ use hyper_util::{
     server::conn::auto,
 };
 use nodestamp_tests::{
-    Api, Daemon, Replica, Run, Standalone, eventually,
+    Api, Daemon, NAMESPACE, Replica, Run, Standalone, eventually,
     net::{Listener, Port},
     pki::Pair,
     programs, scratch_file,
@@ -72,6 +72,14 @@ impl Endpoint {
 
 pub fn nodestamp(policy: &str, cores: Cores) -> Standalone {
     Standalone::with_command(cores.command(programs::built("nodestamp-webhook")), policy)
+}
+
+/// For a policy that only a server with a cluster takes.
+pub fn nodestamp_on(cluster: &Api, policy: &str, cores: Cores) -> Standalone {
+    cluster.ensure_namespace(NAMESPACE);
+    let mut command = cores.command(programs::built("nodestamp-webhook"));
+    command.args(["--kubeconfig", cluster.kubeconfig()]);
+    Standalone::with_command(command, policy)
 }
 
 pub struct Opa {
