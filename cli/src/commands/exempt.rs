@@ -84,15 +84,29 @@ pub async fn run(args: &ExemptArgs, connection: &ConnectionArgs) -> Result<Exit>
         args.remove && is_named(it) && (args.rule.is_empty() || is_chosen)
     };
     let edit = |data: &mut _| control::exempt(data, &added, is_removed, now);
-    let written = pipeline.edit_control(&install, &edit).await?;
+    let mut ended = Vec::new();
+    if args.remove {
+        ended = install.control().await?.standing_exemptions(now);
+        ended.retain(is_removed);
+    }
+    let written = pipeline.edit_control_entries(&install, &edit).await?;
     let stored = written.object.as_ref().map(|it| map_of(&it["data"]));
     let standing = Control::read(&stored.unwrap_or_default()).standing_exemptions(now);
     let mut report = Report::new(&args.write);
     report.add(written);
-    if report.succeeded() && !args.write.is_dry_run() {
+    if report.succeeded() && args.write.is_dry_run() {
+        for (verb, exemptions) in [("add", &added), ("end", &ended)] {
+            for exemption in exemptions {
+                terminal::note(format_args!("would {verb}: {exemption}"));
+            }
+        }
+    } else if report.succeeded() {
         let seen = tokio::time::timeout(PATIENCE, wait_for_leader(&install));
         if seen.await.is_err() {
             terminal::warn("the server has not seen this yet; see `nodestamp status`");
+        }
+        for exemption in &ended {
+            terminal::note(format_args!("ended: {exemption}"));
         }
         for exemption in standing.iter().filter(|it| is_named(it)) {
             match args.remove {

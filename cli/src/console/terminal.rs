@@ -11,6 +11,8 @@ use clap::builder::styling::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressStyle};
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::input::printable::printable;
+pub use nodestamp_shared::input::wording::count;
+use nodestamp_shared::input::wording::first_of;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
@@ -52,18 +54,9 @@ pub fn diff_line(text: impl Display) {
     line(style, text);
 }
 
-/// `1 node`, `2 nodes`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
 /// The first `limit` names, and how many more there are.
 pub fn some_of(names: &[impl AsRef<str>], limit: usize) -> String {
-    let shown: Vec<_> = names.iter().take(limit).map(AsRef::as_ref).collect();
-    match names.len() - shown.len() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
+    first_of(names.iter().map(AsRef::as_ref), limit, ", ")
 }
 
 /// Exact bytes on stdout, for text that is already safe.

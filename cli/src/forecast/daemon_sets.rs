@@ -75,6 +75,10 @@ async fn read_one(
     Ok(())
 }
 
+pub fn cannot_lift(rule: &str, problem: &str) -> String {
+    format!("the gate {rule} cannot lift: {problem}")
+}
+
 /// Why these gates cannot lift by themselves.
 pub fn problems(
     known: &DaemonSets,
@@ -85,7 +89,7 @@ pub fn problems(
     let of_gate = |gate: &ClosedGate| -> Vec<String> {
         let problems = known.problems(node, changes, gate).into_iter();
         problems
-            .map(|problem| format!("the gate {} cannot lift: {problem}", gate.rule))
+            .map(|problem| cannot_lift(&gate.rule, &problem))
             .collect()
     };
     gates.iter().flat_map(of_gate).collect()

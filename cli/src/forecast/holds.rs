@@ -1,10 +1,11 @@
 //! What the server would hold: its own engine, run on a clock that never waits.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use nodestamp_shared::fleet::ledger::{Hold, Ledger};
-use nodestamp_shared::fleet::report::HoldReport;
+use nodestamp_shared::fleet::report::{HoldReport, Waiver};
 use nodestamp_shared::fleet::{Action, Event, Fleet};
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::node::Node;
@@ -35,6 +36,9 @@ pub struct Prediction {
     pub holds: Option<Vec<HoldReport>>,
     /// All of [`Resource::PLACING`], if it had to list them, so that a preview need not.
     pub running: Option<Workloads>,
+    /// As the server would store it, having judged the policy.
+    pub ledger: Ledger,
+    pub waivers: BTreeSet<(Waiver, String)>,
 }
 
 pub async fn predict(
@@ -54,7 +58,12 @@ pub async fn predict(
 
     let mut running = None;
     let holds = judge(&mut fleet, now, source, &mut running).await;
-    Ok(Prediction { holds, running })
+    Ok(Prediction {
+        holds,
+        running,
+        ledger: fleet.ledger().clone(),
+        waivers: fleet.waivers(),
+    })
 }
 
 /// Runs the fleet until it has judged what is due at this time. The rest is as in [`Prediction`].

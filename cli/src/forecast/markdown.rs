@@ -17,6 +17,8 @@ const MAX_HOLDS: usize = 50;
 
 pub struct Comment<'a> {
     pub changes: bool,
+    /// The end of a window has consequences, which the verdict lists.
+    pub consequences_later: bool,
     /// Why `--fail-on` failed it.
     pub failure: Option<&'a str>,
     pub holds: &'a [HoldReport],
@@ -73,12 +75,15 @@ impl Comment<'_> {
     }
 
     fn headline(&self) -> String {
-        let change = match (self.holds.len(), self.changes, self.consequences) {
+        let mut change = match (self.holds.len(), self.changes, self.consequences) {
             (0, false, _) => "no change".to_owned(),
             (0, true, []) => "changes".to_owned(),
             (0, true, _) => "changes, with consequences".to_owned(),
             (holds, ..) => format!("changes, with {}", count(holds, "hold")),
         };
+        if self.consequences_later {
+            change += "; the end of a window has consequences";
+        }
         match self.failure {
             Some(_) => format!("failed: {change}"),
             None => change,
@@ -143,6 +148,7 @@ mod tests {
             .collect();
         let comment = Comment {
             changes: true,
+            consequences_later: false,
             failure: Some("\n```"),
             holds: &[],
             verdict: &lines,

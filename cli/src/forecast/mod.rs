@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! outline markdown    the result as text, and as a pull request's comment
-//! windows             what changes when a rule's window opens
+//! windows             what changes when a rule's window starts or ends
 //! holds               what the server would hold
 //! survey              what the policy wants of every node and Secret
 //! daemon_sets         where the DaemonSets that gates wait for are ready

@@ -2,10 +2,10 @@
 //! and the verdict.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nodestamp_shared::fleet::forecast::{Forecast, NodeForecast, SecretForecast};
-use nodestamp_shared::fleet::report::HoldReport;
+use nodestamp_shared::fleet::report::{HoldReport, Waiver};
 use nodestamp_shared::model::plan::Change;
 use nodestamp_shared::policy::Policy;
 use nodestamp_shared::workloads::autoscaler::Autoscaler;
@@ -87,7 +87,12 @@ impl<'a> Outline<'a> {
     }
 
     /// Ends with the totals, and what the server would do.
-    pub fn with_verdict(mut self, evictions_known: bool, holds: &[HoldReport]) -> Vec<String> {
+    pub fn with_verdict(
+        mut self,
+        evictions_known: bool,
+        holds: &[HoldReport],
+        waivers: &BTreeSet<(Waiver, String)>,
+    ) -> Vec<String> {
         let (forecast, rollout) = (self.forecast, self.policy.rollout());
 
         let of = |changed, total, noun| format!("{changed} of {}", count(total, noun));
@@ -106,7 +111,7 @@ impl<'a> Outline<'a> {
         if self.policy.is_paused() {
             self.say(PAUSED);
         }
-        self.holds(holds);
+        self.holds(holds, waivers);
         let evicting = paced_nodes(forecast, self.policy);
         if evicting > 1 {
             let interval = rollout.eviction_interval;
@@ -120,7 +125,7 @@ impl<'a> Outline<'a> {
         self.lines
     }
 
-    fn holds(&mut self, holds: &[HoldReport]) {
+    fn holds(&mut self, holds: &[HoldReport], waivers: &BTreeSet<(Waiver, String)>) {
         let mut by_message: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for hold in holds {
             let line = format!("rule {}, {}: id {}", hold.rule, hold.reason, hold.id);
@@ -146,9 +151,7 @@ impl<'a> Outline<'a> {
         );
         match holds {
             [] if held => self.say(format!("held: {by_count}")),
-            [] if disrupted > limit => {
-                self.say("not held: it is approved, a revert, or within its rules' own limits")
-            }
+            [] if disrupted > limit => self.say(format!("not held: {}", why_not_held(waivers))),
             [] if disrupted > 0 => self.say(format!("not held: {by_count}")),
             [] => {}
             _ if holds.iter().all(|hold| hold.by_edit) => {
@@ -302,6 +305,21 @@ impl<'a> Outline<'a> {
             self.list(warnings.into_iter().map(line));
             self.end_section();
         }
+    }
+}
+
+/// For changes on more nodes than the policy's `rollout.maxNodes` allows.
+fn why_not_held(waivers: &BTreeSet<(Waiver, String)>) -> String {
+    let causes = [(Waiver::Approval, "approved"), (Waiver::Revert, "a revert")];
+    let clause = |(wanted, cause)| {
+        let rules = waivers.iter().filter(|(waiver, _)| *waiver == wanted);
+        let rules: Vec<_> = rules.map(|(_, rule)| rule).collect();
+        (!rules.is_empty()).then(|| format!("it is {cause} (rule {})", some_of(&rules, NAMES)))
+    };
+    let clauses: Vec<_> = causes.into_iter().filter_map(clause).collect();
+    match clauses.is_empty() {
+        true => "the changes that count are within their rules' own limits".to_owned(),
+        false => clauses.join(", and "),
     }
 }
 

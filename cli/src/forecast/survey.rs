@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use nodestamp_shared::fleet::DaemonSets;
 use nodestamp_shared::fleet::forecast::{Forecast, Forecaster};
+use nodestamp_shared::fleet::gate_check::{GateCheck, GateProblem};
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::untyped;
 use nodestamp_shared::policy::Policy;
@@ -77,6 +78,24 @@ impl Survey {
             nodes,
             secrets,
         })
+    }
+
+    /// Why gates would not lift on the nodes that join, apart from what the forecast says already.
+    pub fn gate_problems(&self, policy: &Policy) -> Result<Vec<GateProblem>, Invalid> {
+        if policy.gates().next().is_none() {
+            return Ok(Vec::new());
+        }
+        let mut check = GateCheck::new(policy, &self.daemon_sets, self.now);
+        for node in &self.nodes {
+            check.node(&node.node()?);
+        }
+        let mut problems = check.finish();
+        problems.retain(|problem| {
+            let line = daemon_sets::cannot_lift(&problem.rule, &problem.message);
+            let mut nodes = self.forecast.nodes.iter();
+            nodes.all(|node| !node.problems.contains(&line))
+        });
+        Ok(problems)
     }
 
     /// Every node, before and after the forecast's changes, which `policy` may make by a drain.

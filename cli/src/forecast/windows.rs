@@ -1,4 +1,4 @@
-//! What windows that have yet to open would do, were the nodes and pods then as they are now.
+//! What the start and the end of each window would do, were the nodes and pods then as they are now.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,21 +11,46 @@ use nodestamp_shared::fleet::{Event, Fleet};
 use nodestamp_shared::model::node::Node;
 use nodestamp_shared::model::plan::{Change, Plan};
 use nodestamp_shared::nodes::node_plan::Scope;
-use nodestamp_shared::policy::Policy;
-use nodestamp_shared::workloads::Workloads;
+use nodestamp_shared::policy::{Policy, Window};
+use nodestamp_shared::workloads::{Site, Workloads};
 use serde::Serialize;
 
 use super::holds;
 use super::survey::Survey;
 use crate::console::terminal::count;
+use crate::pipeline::preview::{Gap, Preview, Sites};
+use crate::report::Findings;
 use crate::source::{self, Source};
 
-/// A time at which one or more windows open.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Side {
+    End,
+    Start,
+}
+
+impl Side {
+    const BOTH: [Self; 2] = [Self::End, Self::Start];
+
+    fn of(self, window: Window) -> Option<Timestamp> {
+        match self {
+            Self::Start => window.from,
+            Self::End => window.until,
+        }
+    }
+}
+
+/// A time at which one or more windows start, or end.
 #[derive(Serialize)]
-pub struct Opening {
+pub struct Edge {
     at: Timestamp,
+    #[serde(rename = "event")]
+    side: Side,
     rules: Vec<String>,
     changes: Vec<Tally>,
+    /// Only of an end.
+    #[serde(flatten)]
+    findings: Option<Findings>,
     /// `None` if the workloads that it takes to tell cannot be listed.
     pub holds: Option<Vec<HoldReport>>,
 }
@@ -37,34 +62,84 @@ struct Tally {
     nodes: usize,
 }
 
-/// `running` is as in [`holds::Prediction`].
-pub async fn predict(
-    policy: &Policy,
-    survey: &Survey,
-    source: Source<'_>,
-    running: &mut Option<Workloads>,
-) -> Result<Vec<Opening>> {
-    let (now, rules) = (survey.now, policy.node_rules());
-    let starts = rules.iter().filter_map(|rule| rule.window().from);
-    let starts: BTreeSet<_> = starts.filter(|from| *from > now).collect();
-    let mut openings = Vec::new();
-    for at in starts {
-        let policy = Arc::new(policy.clone().with_pause(false));
+pub struct Windows<'a> {
+    pub policy: &'a Policy,
+    pub survey: &'a Survey,
+    pub source: Source<'a>,
+    /// As in [`holds::Prediction`].
+    pub ledger: &'a Ledger,
+    /// Whether to look at what an end does to workloads.
+    pub looks: bool,
+}
+
+impl Windows<'_> {
+    /// Every start that lies ahead, and each end that does more than reopen nodes. Also what could
+    /// not be judged of them. `running` is as in [`holds::Prediction`].
+    pub async fn predict(&self, running: &mut Option<Workloads>) -> Result<(Vec<Edge>, Vec<Gap>)> {
+        let mut times = BTreeSet::new();
+        for rule in self.policy.node_rules() {
+            let both = Side::BOTH.into_iter();
+            times.extend(both.filter_map(|side| Some((side.of(rule.window())?, side))));
+        }
+        let (mut edges, mut gaps) = (Vec::new(), Vec::new());
+        for (at, side) in times.into_iter().filter(|(at, _)| *at > self.survey.now) {
+            let (mut edge, sites) = self.edge(at, side, running).await?;
+            if side == Side::End && self.looks {
+                let preview = match self.source {
+                    Source::Files(saved) => saved.preview(&sites),
+                    Source::Cluster(cluster) => {
+                        Preview::take(cluster, sites, running.clone()).await
+                    }
+                };
+                let preview = preview.without_reopening();
+                edge.findings = Some(preview.findings());
+                gaps.extend(preview.gaps);
+            }
+            let is_clear = edge.holds.as_ref().is_some_and(Vec::is_empty)
+                && edge.consequence_ids().next().is_none();
+            if side == Side::Start || !is_clear {
+                edges.push(edge);
+            }
+        }
+        Ok((edges, gaps))
+    }
+
+    /// Without its findings, but with the nodes from which to tell those.
+    async fn edge(
+        &self,
+        at: Timestamp,
+        side: Side,
+        running: &mut Option<Workloads>,
+    ) -> Result<(Edge, Sites)> {
+        let (survey, source) = (self.survey, self.source);
+        let policy = Arc::new(self.policy.clone().with_pause(false));
         let plan = |node: &Node, time| -> Plan {
             survey.daemon_sets.with_facts(node, time, |facts| {
                 policy.plan_node(node, facts, Scope::All).plan
             })
         };
+        // Where one window ends as another starts, each answers for its own.
+        let is_of_other_side = |rule: &str| {
+            let window = policy.node_rule(rule).map(|rule| rule.window());
+            let mut others = Side::BOTH.into_iter().filter(|other| *other != side);
+            others.any(|other| window.and_then(|it| other.of(it)) == Some(at))
+        };
+
         // By then, all that is due earlier has been made.
         let before = at - SignedDuration::from_nanos(1);
-        let mut fleet = Fleet::new(policy.clone(), Ledger::default(), &[], before);
+        let mut fleet = Fleet::new(policy.clone(), self.ledger.clone(), &[], before);
         fleet.handle(Event::DaemonSets(survey.daemon_sets.clone()), before);
-        let mut tallies = BTreeMap::new();
+        let (mut tallies, mut sites) = (BTreeMap::new(), Sites::default());
         for packed in &survey.nodes {
             let mut object = packed.unpack();
             json_patch::patch(&mut object, &plan(&packed.node()?, before).patch)?;
             let node = source::node(&object)?;
-            for change in plan(&node, at).without_bookkeeping().changes {
+            let mut changes = plan(&node, at).without_bookkeeping().changes;
+            changes.retain(|change| !change.rule.as_deref().is_some_and(is_of_other_side));
+            let site = Site::of(&node);
+            sites.add(site.clone(), site.after(&changes));
+            sites.add_drains(&policy, &node, &changes);
+            for change in changes {
                 let key = (change.rule.clone(), change.to_string());
                 tallies
                     .entry(key)
@@ -73,37 +148,52 @@ pub async fn predict(
             }
             fleet.handle(Event::Node(node), before);
         }
+        sites.complete = true;
         fleet.handle(Event::ListEnded, before);
 
-        let holds = match holds::judge(&mut fleet, before, source, running).await {
-            Some(_) => holds::judge(&mut fleet, at, source, running).await,
-            None => None,
-        };
-        let opening = rules.iter().filter(|rule| rule.window().from == Some(at));
-        openings.push(Opening {
+        let mut holds = None;
+        if let Some(standing) = holds::judge(&mut fleet, before, source, running).await {
+            holds = holds::judge(&mut fleet, at, source, running).await;
+            if let Some(holds) = &mut holds {
+                holds.retain(|hold| !standing.contains(hold) && !is_of_other_side(&hold.rule));
+            }
+        }
+        let rules = policy.node_rules().iter();
+        let rules = rules.filter(|rule| side.of(rule.window()) == Some(at));
+        let edge = Edge {
             at,
-            rules: opening.map(|rule| rule.name.clone()).collect(),
+            side,
+            rules: rules.map(|rule| rule.name.clone()).collect(),
             changes: tallies.into_values().collect(),
+            findings: None,
             holds,
-        });
+        };
+        Ok((edge, sites))
     }
-    Ok(openings)
 }
 
-impl Opening {
+impl Edge {
     pub fn would_be_held(&self) -> bool {
         self.holds.as_ref().is_some_and(|holds| !holds.is_empty())
     }
 
+    pub fn consequence_ids(&self) -> impl Iterator<Item = &'static str> {
+        let consequences = self.findings.iter().flat_map(|it| &it.consequences);
+        consequences.map(|found| found.id.as_str())
+    }
+
     pub fn lines(&self) -> Vec<String> {
-        let mut lines = vec![format!(
-            "at {} the window of rule {} opens",
-            self.at,
-            self.rules.join(", ")
-        )];
+        let (at, rules) = (self.at, self.rules.join(", "));
+        let mut lines = vec![match self.side {
+            Side::Start => format!("at {at} the window of rule {rules} opens"),
+            Side::End => format!("at {at} rule {rules} ends"),
+        }];
         for Tally { change, nodes } in &self.changes {
             lines.push(format!("  {change} ({})", count(*nodes, "node")));
         }
+        let findings = self.findings.iter();
+        let findings = findings.flat_map(|it| it.brief_lines("-o json"));
+        lines.extend(findings.map(|line| format!("  ! {line}")));
         for hold in self.holds.iter().flatten() {
             let HoldReport {
                 id,
@@ -117,7 +207,11 @@ impl Opening {
             ));
         }
         if self.would_be_held() {
-            lines.push("  to go ahead then, put each id in rollout.approved".to_owned());
+            let advice = match self.holds.iter().flatten().all(|hold| hold.by_edit) {
+                true => "put each id in rollout.approved",
+                false => "run `nodestamp policy approve ID` once it is held",
+            };
+            lines.push(format!("  to go ahead then, {advice}"));
         }
         lines
     }

@@ -12,6 +12,7 @@ use super::select::Selection;
 use super::{Pipeline, Planner, Review, Step, Write};
 use crate::cluster::Target;
 use crate::cluster::install::Install;
+use crate::flags::Format;
 use crate::report::Item;
 
 impl Pipeline<'_> {
@@ -27,6 +28,19 @@ impl Pipeline<'_> {
             install.ensure_config_map(CONFIG_MAP).await.ok();
         }
         self.write_config_map(install, CONFIG_MAP, &planner).await
+    }
+
+    /// As [`Self::edit_control`], for entries that are JSON. Text leaves those to the caller to word.
+    pub(crate) async fn edit_control_entries(
+        &self,
+        install: &Install<'_>,
+        edit: &dyn Fn(&mut Map),
+    ) -> Result<Item> {
+        let mut item = self.edit_control(install, edit).await?;
+        if self.args.output == Format::Text {
+            item.changes.clear();
+        }
+        Ok(item)
     }
 
     /// Plans and writes one ConfigMap in the server's namespace, and leaves the report to the caller.

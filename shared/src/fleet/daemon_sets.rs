@@ -68,6 +68,11 @@ impl DaemonSets {
         self.ready_on.retain(|name, _| needed.contains(name));
     }
 
+    /// `None` if it is not known, and `Some(None)` if the DaemonSet does not exist.
+    pub(super) fn placement(&self, name: &DaemonSetName) -> Option<Option<&Placement>> {
+        self.placements.get(name).map(Option::as_ref)
+    }
+
     /// Whether it is known where each DaemonSet that the gate waits for is ready.
     pub(super) fn knows(&self, gate: &Gate) -> bool {
         gate.until.iter().all(|until| match until {
@@ -119,7 +124,7 @@ impl DaemonSets {
                 return None;
             };
             let taints = [&gate.taint].into_iter().chain(&taints);
-            obstacle(name, self.placements.get(name)?.as_ref(), node, taints)
+            obstacle(name, self.placement(name)?, node, taints)
         };
         gate.waits_for.iter().filter_map(problem).collect()
     }

@@ -21,6 +21,7 @@ mod edit;
 mod emptying;
 mod engine;
 pub mod forecast;
+pub mod gate_check;
 mod harm;
 mod judge;
 pub mod ledger;

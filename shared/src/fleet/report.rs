@@ -57,6 +57,14 @@ pub struct HoldReport {
     pub by_edit: bool,
 }
 
+/// Why a rule's rollout is not held for its size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Waiver {
+    Approval,
+    Revert,
+}
+
 /// A node that is closed for a drain.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -180,6 +188,22 @@ impl Fleet {
             nodes: self.held_nodes(hold).count(),
             by_edit: hold.by_edit,
         })
+    }
+
+    /// The rules whose rollout goes ahead on any number of nodes.
+    pub fn waivers(&self) -> BTreeSet<(Waiver, String)> {
+        let reason = HoldReason::TooManyNodes;
+        let waiver = |pass: &ledger::Pass| {
+            let id = ledger::hold_id(&pass.rule, &pass.version, reason);
+            // Approving a hold passes its one reason, and a revert passes several.
+            match pass.reasons == [reason] || self.policy.rollout_of(&pass.rule).approves(&id) {
+                true => (Waiver::Approval, pass.rule.clone()),
+                false => (Waiver::Revert, pass.rule.clone()),
+            }
+        };
+        let passes = self.ledger.passes.iter();
+        let passes = passes.filter(|pass| pass.reasons.contains(&reason));
+        passes.map(waiver).collect()
     }
 
     /// The nodes that wait for a hold.

@@ -30,13 +30,22 @@ pub(crate) fn obstacle<'t>(
     name: &DaemonSetName,
     placement: Option<&Placement>,
     node: &Node,
+    taints: impl Iterator<Item = &'t Taint>,
+) -> Option<String> {
+    if placement.is_some_and(|placement| !placement.selects(&node.name, &node.labels)) {
+        return Some(format!("the DaemonSet {name} is not meant for this node"));
+    }
+    obstacle_anywhere(name, placement, taints)
+}
+
+/// Why the DaemonSet gets no pod on any node that has these taints.
+pub(crate) fn obstacle_anywhere<'t>(
+    name: &DaemonSetName,
+    placement: Option<&Placement>,
     mut taints: impl Iterator<Item = &'t Taint>,
 ) -> Option<String> {
     let problem = match placement {
         None => "does not exist".to_owned(),
-        Some(placement) if !placement.selects(&node.name, &node.labels) => {
-            "is not meant for this node".to_owned()
-        }
         Some(placement) => {
             let taint =
                 taints.find(|taint| keeps_agents_off(taint) && !placement.tolerates(taint))?;

@@ -3,6 +3,7 @@
 
 mod consent;
 mod daemon_sets;
+mod expiry;
 mod large;
 mod preview;
 mod random;

@@ -48,7 +48,11 @@ fn each_step_comes_out_as_the_page_says() {
     );
 
     step().exits(1).stdout_has("1 failed");
-    step().succeeds().stdout_has("stranded: pod default/shop");
+    step()
+        .succeeds()
+        .stdout_has("stranded: pod default/shop")
+        .stdout_has("stranded: deployment nodestamp-system/nodestamp")
+        .stderr_has("[contradiction]");
     eventually_eq(reasons, r#""closed" "stranded""#);
     step().exits(1).stdout_has("gpu-pool");
     assert!(admin.taints("web-1").is_empty());

@@ -29,9 +29,13 @@ fn one_node_is_freed_for_a_time_and_everything_that_reads_the_policy_knows() {
         .stderr_has("no node is exempt");
 
     let told = "node/n00 is exempt from rule gpu until ";
-    exempt("node/n00 --rule gpu --expires 1h")
+    exempt("n00 --rule gpu --expires 1h --dry-run")
+        .succeeds()
+        .stderr_has(&format!("would add: {told}"));
+    let output = exempt("node/n00 --rule gpu --expires 1h")
         .succeeds()
         .stderr_has(told);
+    assert_eq!(output.stdout.lines().count(), 1, "{}", output.stdout);
     let leader = report(admin);
     assert!(leader["exemptionsDigest"].is_string(), "{leader}");
     assert!(untaint("n00"));
@@ -44,7 +48,9 @@ fn one_node_is_freed_for_a_time_and_everything_that_reads_the_policy_knows() {
     let listed = run(admin, "exempt --list -o json").succeeds().json();
     assert_eq!(listed["exemptions"][0]["rule"], "gpu");
 
-    run(admin, "exempt n00 --remove --exit-code").exits(3);
+    run(admin, "exempt n00 --remove --exit-code")
+        .exits(3)
+        .stderr_has(&format!("ended: {told}"));
     eventually_eq(|| admin.taints("n00"), [DEDICATED]);
 }
 

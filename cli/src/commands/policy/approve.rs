@@ -1,6 +1,7 @@
 //! `nodestamp policy approve`.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -8,6 +9,7 @@ use jiff::Timestamp;
 use nodestamp_shared::fleet::{control, ledger::Hold, report::DrainReport};
 use nodestamp_shared::input::invalid::Invalid;
 use serde_json::json;
+use tokio::time::{Instant, sleep};
 
 use crate::cluster::{ConnectionArgs, install::Install};
 use crate::console::exit::{Exit, Refused};
@@ -15,6 +17,10 @@ use crate::console::terminal::{self, PLAIN, some_of};
 use crate::flags::{Format, WriteArgs};
 use crate::pipeline::Pipeline;
 use crate::report::{Report, print_json, print_yaml};
+
+/// The server itself may wait five seconds to learn of the DaemonSets that a policy's gates name.
+const PATIENCE: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(100);
 
 /// Let the server carry out a rollout that it holds; with no ID and no --rule, list the holds
 ///
@@ -41,10 +47,11 @@ pub struct ApproveArgs {
 pub async fn run(args: &ApproveArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let install = Install::find(&pipeline.cluster, connection).await?;
+    let is_judged = wait_for_judgement(&install).await?;
     let ledger = install.ledger().await?;
     let holds = ledger.holds();
     if args.ids.is_empty() && args.rule.is_empty() {
-        list(holds, args.write.output);
+        list(holds, is_judged, args.write.output);
         return Ok(Exit::Done);
     }
 
@@ -56,7 +63,7 @@ pub async fn run(args: &ApproveArgs, connection: &ConnectionArgs) -> Result<Exit
             .unwrap_or_default(),
         false => Vec::new(),
     };
-    let chosen = choose(args, holds, &drains)?;
+    let chosen = choose(args, holds, is_judged, &drains)?;
     let rules = chosen.iter().map(|hold| &hold.rule).chain(&args.rule);
     let forced: BTreeSet<_> = rules.filter(|_| args.force).collect();
     let now = Timestamp::now();
@@ -67,8 +74,15 @@ pub async fn run(args: &ApproveArgs, connection: &ConnectionArgs) -> Result<Exit
             .for_each(|rule| control::force(data, rule, now));
     };
     let mut report = Report::new(&args.write);
-    report.add(pipeline.edit_control(&install, &edit).await?);
-    if report.succeeded() && !args.write.is_dry_run() {
+    report.add(pipeline.edit_control_entries(&install, &edit).await?);
+    if report.succeeded() && args.write.is_dry_run() {
+        for hold in &chosen {
+            terminal::note(format_args!("would approve: {}", describe(hold)));
+        }
+        for rule in &forced {
+            terminal::note(format_args!("would force the drain of rule {rule}"));
+        }
+    } else if report.succeeded() {
         for hold in &chosen {
             terminal::note(format_args!("approved: {}", describe(hold)));
         }
@@ -89,10 +103,40 @@ pub async fn run(args: &ApproveArgs, connection: &ConnectionArgs) -> Result<Exit
     Ok(report.finish())
 }
 
+/// Waits until the ledger's holds are those of the stored policy. If they are not, it warns and
+/// gives false.
+async fn wait_for_judgement(install: &Install<'_>) -> Result<bool> {
+    let deadline = Instant::now() + PATIENCE;
+    let cause = loop {
+        // Approving takes no right to read the policy, and an invalid one is never judged.
+        let Ok(policy) = install.policy().await else {
+            return Ok(true);
+        };
+        if install.ledger().await?.has_judged(&policy) {
+            return Ok(true);
+        }
+        if policy.is_paused() {
+            break "that waits for `nodestamp resume`";
+        }
+        if matches!(install.leader().await, Ok(None)) {
+            break "no replica leads";
+        }
+        if Instant::now() >= deadline {
+            break "see `nodestamp status`";
+        }
+        sleep(POLL).await;
+    };
+    terminal::warn(format_args!(
+        "the server has not judged the stored policy yet, so its holds are not known; {cause}"
+    ));
+    Ok(false)
+}
+
 /// All that were asked for, or an error and none.
 fn choose<'a>(
     args: &ApproveArgs,
     holds: &'a [Hold],
+    is_judged: bool,
     drains: &[DrainReport],
 ) -> Result<Vec<&'a Hold>> {
     let unknown_id = args
@@ -120,6 +164,7 @@ fn choose<'a>(
         .map(|hold| format!("{} (--rule {})", hold.id, hold.rule))
         .collect();
     let hint = match standing.is_empty() {
+        _ if !is_judged => "`nodestamp policy plan` shows what it will hold".to_owned(),
         true => "nothing is held; to approve an edit beforehand, put its id in rollout.approved"
             .to_owned(),
         false => format!("the holds are {}", some_of(&standing, 5)),
@@ -129,16 +174,17 @@ fn choose<'a>(
     ))
 }
 
-fn list(holds: &[Hold], format: Format) {
+fn list(holds: &[Hold], is_judged: bool, format: Format) {
     let entry = |hold: &Hold| json!({"id": hold.id, "rule": hold.rule, "reason": hold.reason, "message": hold.message, "since": hold.since});
-    let document = json!({"holds": holds.iter().map(entry).collect::<Vec<_>>()});
+    let document =
+        json!({"holds": holds.iter().map(entry).collect::<Vec<_>>(), "judged": is_judged});
     match format {
         Format::Json => print_json(&document),
         Format::Yaml => print_yaml(&document),
         Format::Name => holds
             .iter()
             .for_each(|hold| terminal::line(PLAIN, &hold.id)),
-        _ if holds.is_empty() => terminal::note("nothing is held"),
+        _ if holds.is_empty() && is_judged => terminal::note("nothing is held"),
         _ => holds
             .iter()
             .for_each(|hold| terminal::line(PLAIN, describe(hold))),

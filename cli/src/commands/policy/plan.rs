@@ -1,5 +1,6 @@
 //! `nodestamp policy plan`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,7 +8,8 @@ use anyhow::{Result, bail};
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use nodestamp_shared::fleet::forecast::Forecast;
-use nodestamp_shared::fleet::report::HoldReport;
+use nodestamp_shared::fleet::gate_check::GateProblem;
+use nodestamp_shared::fleet::report::{HoldReport, Waiver};
 use nodestamp_shared::fleet::status::DEFAULT_NAMESPACE;
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::policy::{Exemption, Lint, Policy};
@@ -24,7 +26,7 @@ use crate::forecast::holds::{self, Prediction};
 use crate::forecast::markdown::Comment;
 use crate::forecast::outline::{Detail, Outline};
 use crate::forecast::survey::Survey;
-use crate::forecast::windows::{self, Opening};
+use crate::forecast::windows::{Edge, Windows};
 use crate::pipeline::preview::{FailOn, Preview, PreviewArgs};
 use crate::report::{Findings, print_json, print_yaml};
 use crate::source::{SAVE, Saved, Source, read_policy};
@@ -91,8 +93,12 @@ struct Document<'a> {
     evictions_known: bool,
     /// What the server holds, or would.
     holds: &'a [HoldReport],
-    /// The times at which windows have yet to open.
-    windows: &'a [Opening],
+    #[serde(skip)]
+    waivers: &'a BTreeSet<(Waiver, String)>,
+    /// The starts of windows that lie ahead, and the ends that do more than reopen nodes.
+    windows: &'a [Edge],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    gate_problems: &'a [GateProblem],
     exemptions: &'a [Exemption],
     #[serde(flatten)]
     forecast: &'a Forecast,
@@ -151,13 +157,28 @@ impl Planning<'_> {
     async fn show(&self, history: History, excluded: &[String]) -> Result<Exit> {
         let (args, policy) = (self.args, &self.policy);
         let survey = Survey::take(policy, self.source, excluded, Timestamp::now()).await?;
-        let Prediction { holds, mut running } =
-            holds::predict(policy, &survey, history, self.source).await?;
-        let windows = windows::predict(policy, &survey, self.source, &mut running).await?;
+        let Prediction {
+            holds,
+            mut running,
+            ledger,
+            waivers,
+        } = holds::predict(policy, &survey, history, self.source).await?;
+        let windows = Windows {
+            policy,
+            survey: &survey,
+            source: self.source,
+            ledger: &ledger,
+            looks: args.preview.looks(),
+        };
+        let (windows, later_gaps) = windows.predict(&mut running).await?;
         let (mut preview, evictions_known) = self.preview(&survey, running).await?;
-        let lints = policy.lints();
+        preview.add_gaps(later_gaps);
+        let (lints, gate_problems) = (policy.lints(), survey.gate_problems(policy)?);
         let gaps = preview.gaps.iter().map(|gap| gap.message.clone());
-        let warnings: Vec<_> = gaps.chain(lints.iter().map(Lint::to_string)).collect();
+        let warnings: Vec<_> = gaps
+            .chain(lints.iter().map(Lint::to_string))
+            .chain(gate_problems.iter().map(GateProblem::to_string))
+            .collect();
         warnings.iter().for_each(terminal::warn);
 
         let mut forecast = survey.forecast;
@@ -172,7 +193,7 @@ impl Planning<'_> {
         let failure = (self.fail_on)
             .check(
                 &preview,
-                &self.other_findings(&forecast, &windows, &lints),
+                &self.other_findings(&forecast, &windows, &lints, &gate_problems),
                 unknown,
             )
             .err();
@@ -186,7 +207,9 @@ impl Planning<'_> {
             paused: policy.is_paused(),
             evictions_known,
             holds: holds.as_deref().unwrap_or_default(),
+            waivers: &waivers,
             windows: &windows,
+            gate_problems: &gate_problems,
             exemptions: policy.exemptions(),
             forecast: &forecast,
             findings: &findings,
@@ -210,9 +233,10 @@ impl Planning<'_> {
         };
         let outline = || Outline::of(document.forecast, &self.policy, detail);
         let with_verdict = |outline: Outline| {
-            let mut lines = outline.with_verdict(document.evictions_known, document.holds);
+            let mut lines =
+                outline.with_verdict(document.evictions_known, document.holds, document.waivers);
             lines.extend(document.exemptions.iter().map(ToString::to_string));
-            lines.extend(document.windows.iter().flat_map(Opening::lines));
+            lines.extend(document.windows.iter().flat_map(Edge::lines));
             lines
         };
         match self.args.output {
@@ -226,6 +250,12 @@ impl Planning<'_> {
                 let details = outline().into_lines();
                 let comment = Comment {
                     changes: document.changed,
+                    consequences_later: document
+                        .windows
+                        .iter()
+                        .flat_map(Edge::consequence_ids)
+                        .next()
+                        .is_some(),
                     failure: document.error,
                     holds: document.holds,
                     verdict: &with_verdict(outline())[details.len()..],
@@ -261,12 +291,13 @@ impl Planning<'_> {
         })
     }
 
-    /// Those of [`FailOn::OF_PLANS`] that apply.
+    /// Those of [`FailOn::OF_PLANS`] that apply, and the consequences of the windows' ends.
     fn other_findings(
         &self,
         forecast: &Forecast,
-        windows: &[Opening],
+        windows: &[Edge],
         lints: &[Lint],
+        gate_problems: &[GateProblem],
     ) -> Vec<&'static str> {
         let (nodes, secrets) = (&forecast.nodes, &forecast.secrets);
         let mut rules = forecast.rules.iter();
@@ -279,13 +310,14 @@ impl Planning<'_> {
             || secrets.iter().any(|secret| !secret.audit.is_empty());
 
         let warning = !lints.is_empty()
+            || !gate_problems.is_empty()
             || (nodes.iter()).any(|node| !node.problems.is_empty() || !node.undeclared.is_empty())
             || secrets.iter().any(|secret| !secret.violations.is_empty());
 
         let found = [
             (
                 "held",
-                forecast.held || windows.iter().any(Opening::would_be_held),
+                forecast.held || windows.iter().any(Edge::would_be_held),
             ),
             ("no-match", no_match),
             ("audit", audit),
@@ -294,6 +326,7 @@ impl Planning<'_> {
         (found
             .into_iter()
             .filter_map(|(id, applies)| applies.then_some(id)))
+        .chain(windows.iter().flat_map(Edge::consequence_ids))
         .collect()
     }
 }

@@ -168,7 +168,7 @@ async fn what_is_held(
     if !guards_workloads(policy.rollout()) && !own.any(guards_workloads) {
         return Ok((None, None));
     }
-    let Prediction { holds, running } =
+    let Prediction { holds, running, .. } =
         holds::predict(policy, survey, install.history().await?, source).await?;
     let held = match holds {
         Some(holds) => describe_holds(&holds, policy),

@@ -6,6 +6,7 @@ use nodestamp_shared::fleet::report::Report;
 use nodestamp_shared::fleet::status::State;
 use nodestamp_shared::policy::HoldReason;
 
+use super::gates;
 use super::health::Health;
 use super::pods::Pods;
 use super::problem::{MAX_DETAILS, Problem};
@@ -32,6 +33,10 @@ pub async fn diagnose(cluster: &Cluster, install: &Install<'_>) -> Result<Health
     health.problems = find(&health, Timestamp::now());
     health.problems.extend(pods.problem());
     health.warnings = pods.warnings();
+    if let Some(policy) = &policy {
+        let gates = gates::warning(cluster, policy, health.status()).await;
+        health.warnings.extend(gates);
+    }
     health.healthy = health.problems.is_empty();
     Ok(health)
 }

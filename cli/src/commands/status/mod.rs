@@ -1,6 +1,7 @@
 //! `nodestamp status`.
 
 mod diagnosis;
+mod gates;
 mod health;
 mod pods;
 mod problem;

@@ -311,7 +311,11 @@ fn sentence(effects: impl Iterator<Item = String>) -> Option<String> {
 
 /// What a terminal asks about, besides the pods that are deleted.
 fn effects(preview: &Preview) -> impl Iterator<Item = String> {
-    ConsequenceId::ALL.into_iter().filter_map(|id| {
+    let at_expiry = (preview.evictions_at_expiry > 0).then(|| {
+        let pods = count(preview.evictions_at_expiry, "pod");
+        format!("deletes {pods} when it expires")
+    });
+    let by_id = ConsequenceId::ALL.into_iter().filter_map(|id| {
         let nodes = preview.of_id(id).next()?.nodes.len();
         let these = |noun| count(preview.of_id(id).count(), noun);
         Some(match id {
@@ -327,7 +331,8 @@ fn effects(preview: &Preview) -> impl Iterator<Item = String> {
             ConsequenceId::InUse => "removes what is still in use".to_owned(),
             _ => return None,
         })
-    })
+    });
+    by_id.chain(at_expiry)
 }
 
 fn show(jobs: &[Job<'_>], preview: &Preview, write: &WriteArgs) {

@@ -11,6 +11,7 @@ use nodestamp_shared::workloads::{Site, Workloads};
 use nodestamp_shared::{nodes::node_plan::Scope, policy::Policy};
 use serde::Deserialize;
 
+use super::expiry::{self, Expiring};
 use super::look::Look;
 use super::{Guard, Preview, Sites};
 use crate::cluster::{Cluster, install::Install};
@@ -127,7 +128,11 @@ pub(super) async fn everything(
     let relabels = |edit: &Edit| {
         edit.before.labels != edit.after().labels || !edit.before.is_annotated_like(edit.after())
     };
-    let policy = match guard == Guard::OwnTaints && edits.iter().any(relabels) {
+    let expiring: Vec<_> = (edits.iter())
+        .filter_map(|edit| Expiring::of(&edit.before, edit.after.as_ref()?))
+        .collect();
+    let may_get_reply = edits.iter().any(relabels) || !expiring.is_empty();
+    let policy = match guard == Guard::OwnTaints && may_get_reply {
         true => Install::live_policy(cluster).await,
         false => Ok(None),
     };
@@ -162,7 +167,8 @@ pub(super) async fn everything(
     let mut preview = look.finish().await;
 
     preview.replies = describe(&replies);
-    if let Err(error) = policy {
+    let live = policy.as_ref().ok().and_then(Option::as_ref);
+    if let Err(error) = &policy {
         let message = format!("cannot tell what the policy does in reply: {error:#}");
         preview.lacks(message, &[]);
     }
@@ -172,9 +178,13 @@ pub(super) async fn everything(
     };
     let guarded_evictions = guarded.values().map(Vec::len).sum();
     if guard == Guard::OwnTaints && draining.is_none() {
-        let pods_are_unknown = preview.is_blind_to_evictions();
-        (preview.unlisted).take_if(|_| before.is_empty() || !pods_are_unknown);
+        // Only the user's own `NoExecute` taints need consent, and pods alone tell what those evict.
+        let needs_consent = !before.is_empty() && preview.is_blind_to_evictions();
+        if !needs_consent {
+            preview.unlisted = None;
+        }
     }
+    expiry::judge(cluster, &expiring, live, &mut preview).await;
     JobsPreview {
         preview,
         guarded_evictions,

@@ -3,12 +3,14 @@
 //!
 //! ```text
 //! consent     the flags, the question and the refusal
+//! expiry      what the keys that a command sets for a time do when they go
 //! in_use      what requires a Secret, or a key, that goes
 //! jobs        a pipeline's jobs as a change, with the live policy's reply
 //! look        reading as little of the cluster as will settle the matter
 //! ```
 
 mod consent;
+mod expiry;
 mod fail_on;
 mod in_use;
 mod jobs;
@@ -143,6 +145,8 @@ pub struct Preview {
     drain_notes: Vec<String>,
     /// What the live policy would change in turn, a line each.
     replies: Vec<String>,
+    /// How many pods are deleted when what the change sets expires.
+    evictions_at_expiry: usize,
 }
 
 impl Preview {
@@ -170,6 +174,21 @@ impl Preview {
     /// Records that something could not be judged.
     pub fn lacks(&mut self, message: String, blind_to: &'static [ConsequenceId]) {
         self.gaps.push(Gap { message, blind_to });
+    }
+
+    /// Takes over what another preview could not judge, and says nothing twice.
+    pub fn add_gaps(&mut self, gaps: Vec<Gap>) {
+        for gap in gaps {
+            if self.gaps.iter().all(|known| known.message != gap.message) {
+                self.gaps.push(gap);
+            }
+        }
+    }
+
+    /// For the end of a window or an expiry, which is meant to open nodes.
+    pub fn without_reopening(mut self) -> Self {
+        (self.consequences).retain(|found| found.id != ConsequenceId::Opened);
+        self
     }
 
     /// Adds `referenced`, from a search for the keys of [`Sites::vanishing`].
