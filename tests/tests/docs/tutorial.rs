@@ -1,13 +1,16 @@
 //! The tutorial, block by block, on a cluster like the one that the demo leaves.
 
-use nodestamp_tests::{Installation, Kubelet, eventually_eq, fixtures, paths};
+use nodestamp_tests::{Installation, Kubelet, Setup, eventually_eq, fixtures, paths};
 use serde_json::json;
 
 use crate::{page::Page, shell::Shell};
 
 #[test]
 fn each_step_comes_out_as_the_page_says() {
-    let site = Installation::with_policy(include_str!("../../src/bin/demo/policy.yaml"));
+    let site = Installation::start(Setup {
+        values: json!({"policy": include_str!("../../src/bin/demo/policy.yaml")}),
+        ..Setup::default()
+    });
     let admin = site.admin();
     let shell = Shell::new(admin);
     let _kubelets = [("gpu-1", "gpu"), ("web-1", "web")]
