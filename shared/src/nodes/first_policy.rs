@@ -9,7 +9,6 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{
-    closing,
     expiry::expiries,
     node_plan::Scope,
     pools::{Entry, Pool, Pools},
@@ -20,7 +19,7 @@ use crate::{
         printable::printable,
         wording::{count, first_of},
     },
-    model::{gate::GateFacts, key, node::Node, plan::Change},
+    model::{gate::GateFacts, key, node::Node, plan::Change, record::Record, slot::Slot},
     policy::{LintId, Policy},
 };
 
@@ -127,10 +126,10 @@ fn pool_rule<'a>(pool: &Pool<'a>, by: &[&str]) -> Result<Rule<'a>, String> {
         !recorded.any(|node| is_passing(*entry, node))
     });
     let (unsafe_to_give, entries): (Vec<_>, Vec<_>) =
-        wanted.partition(|entry| grants_trust(*entry, is_claimable));
+        wanted.partition(|entry| is_reserved(*entry, is_claimable));
     let left_out = (!unsafe_to_give.is_empty()).then(|| {
         format!(
-            "Left out, or any node could claim it by joining this pool: {}.",
+            "Left out, or any node would get it by joining this pool: {}.",
             some_of(&unsafe_to_give)
         )
     });
@@ -182,23 +181,31 @@ fn pool_rule<'a>(pool: &Pool<'a>, by: &[&str]) -> Result<Rule<'a>, String> {
 
 /// Whether it is meant to go: it expires, or is a gate's or a drain's. A rule would keep it for ever.
 fn is_passing(entry: Entry, node: &Node) -> bool {
-    let text = entry.to_string();
+    let is_gate_or_closing = || {
+        let Entry::Taint(taint) = entry else {
+            return false;
+        };
+        let record = Record::read(node.record.as_deref()).unwrap_or_default();
+        let slot = Slot::taint(&taint.key, taint.effect);
+        record.entry(&slot).is_some_and(|it| it.gate || it.closing)
+    };
     key::domain(entry.key()) == Some("readiness.k8s.io")
-        || expiries(node).contains_key(&text)
-        || (closing::reopening(node).iter()).any(|change| change.entry() == text)
+        || expiries(node).contains_key(&entry.to_string())
+        || is_gate_or_closing()
 }
 
-/// Whether it is a label that no kubelet should be able to get for its node.
-fn grants_trust(entry: Entry, pool_is_claimable: bool) -> bool {
-    let Entry::Label(key, _) = entry else {
-        return false;
-    };
+/// Whether a node should not get it just by joining the pool: the label or the taint of the control
+/// plane, or a label that kubelets are kept from setting.
+fn is_reserved(entry: Entry, pool_is_claimable: bool) -> bool {
+    let key = entry.key();
+    let is_restricted = matches!(entry, Entry::Label(..))
+        && key::domain(key) == Some("node-restriction.kubernetes.io");
     [
         "node-role.kubernetes.io/control-plane",
         "node-role.kubernetes.io/master",
     ]
     .contains(&key)
-        || (pool_is_claimable && key::domain(key) == Some("node-restriction.kubernetes.io"))
+        || (pool_is_claimable && is_restricted)
 }
 
 /// Rules for what an earlier policy has added, and `policy` would clean up.

@@ -211,20 +211,30 @@ fn a_first_policy_is_strictly_valid_changes_nothing_and_stamps_a_new_node_of_eac
 }
 
 #[test]
-fn a_first_policy_gives_no_new_node_a_label_that_grants_trust() {
+fn a_first_policy_gives_no_new_node_what_is_reserved_or_a_gates_taint() {
     let trusted = [
         ("pool", "a"),
         ("node-role.kubernetes.io/control-plane", ""),
         ("node-restriction.kubernetes.io/pci", "true"),
     ];
-    let objects = saved(&[node("n", &trusted, &["x:NoSchedule"])]);
+    let taints = [
+        "x:NoSchedule",
+        "node-role.kubernetes.io/control-plane:NoSchedule",
+        "example.com/agent:NoSchedule",
+    ];
+    let mut waiting = node("n", &trusted, &taints);
+    let gate = json!({"value": "", "rule": "agent", "gate": true});
+    let record = json!({"version": 1, "taints": {taints[2]: gate}});
+    waiting["metadata"]["annotations"] = json!({"nodestamp.io/record": record.to_string()});
+    let objects = saved(&[waiting]);
     let policy = file(
         offline(&format!("policy init --objects {objects}"))
             .succeeds()
             .stdout_has("# Left out")
+            .stderr_has("- taint example.com/agent:NoSchedule")
             .stdout,
     );
-    let expect = json!({"taints": ["x:NoSchedule"], "absent": {"labels": ["node-r*"]}});
+    let expect = json!({"taints": ["x:NoSchedule"], "absent": {"labels": ["node-r*"], "taints": &taints[1..]}});
     let tests = json!([{"name": "new", "node": {"name": "new", "labels": {"pool": "a"}}, "expect": expect}]);
     offline(&format!(
         "policy test {}",
