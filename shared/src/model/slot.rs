@@ -70,6 +70,13 @@ impl<'a> Slot<'a> {
         }
     }
 
+    pub fn into_owned(self) -> Slot<'static> {
+        Slot {
+            kind: self.kind,
+            key: self.key.into_owned().into(),
+        }
+    }
+
     pub fn is_label(&self) -> bool {
         self.kind == SlotKind::Label
     }

@@ -38,7 +38,6 @@ impl Desired<'_> {
     }
 
     pub(super) fn is_exempt(&self, slot: &Slot, rule: &str) -> bool {
-        self.exemptions.iter().any(|it| it.covers(rule))
-            && !(slot.is_label() && self.policy.is_anchor(&slot.key))
+        self.exemptions.iter().any(|it| it.covers(rule)) && !self.policy.is_anchor(slot)
     }
 }

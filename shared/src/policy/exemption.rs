@@ -1,12 +1,12 @@
 //! Exemptions: rules that someone has frozen on one node, for a time.
 
-use std::{collections::HashSet, fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{NodeRule, Policy};
-use crate::model::{node::Node, slot::SlotKind};
+use super::Policy;
+use crate::model::{node::Node, slot::Slot};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -53,8 +53,8 @@ impl fmt::Display for Exemption {
 pub(super) struct Exempted {
     /// Sorted.
     all: Vec<Exemption>,
-    /// The labels on which protection rests.
-    anchors: HashSet<String>,
+    /// The labels and annotations on which protection rests.
+    anchors: BTreeSet<Slot<'static>>,
 }
 
 impl Policy {
@@ -85,30 +85,26 @@ impl Policy {
             .collect()
     }
 
-    /// Whether no exemption frees this label. Whoever could change it could take the node out of a
+    /// Whether no exemption frees this key. Whoever could change it could take the node out of a
     /// protection, or have a rule change a protected key for them.
-    pub(crate) fn is_anchor(&self, label: &str) -> bool {
-        (self.exempted.as_ref()).is_some_and(|exempted| exempted.anchors.contains(label))
+    pub(crate) fn is_anchor(&self, slot: &Slot) -> bool {
+        (self.exempted.as_ref()).is_some_and(|exempted| exempted.anchors.contains(slot))
     }
 
-    /// A rule that writes a label comes before all that read it, so one pass backwards finds them.
-    fn anchors(&self) -> HashSet<String> {
+    /// A rule that writes a key comes before all that read it, so one pass backwards finds them.
+    fn anchors(&self) -> BTreeSet<Slot<'static>> {
         let protecting = || self.index.protecting.iter().map(|at| &self.nodes[*at]);
-        let mut anchors = HashSet::new();
+        let mut anchors = BTreeSet::new();
         for rule in self.nodes.iter().rev() {
+            // Only by naming it can a rule write a key that is read.
+            let writes_an_anchor = rule.literals().any(|(slot, _)| anchors.contains(&slot));
             if rule.protect.is_some()
-                || writes_any(rule, &anchors)
+                || writes_an_anchor
                 || protecting().any(|other| rule.may_change_keys_of(other))
             {
-                anchors.extend(rule.reads().map(str::to_owned));
+                anchors.extend(rule.read_slots());
             }
         }
-        anchors
+        anchors.into_iter().map(Slot::into_owned).collect()
     }
-}
-
-/// Only by naming it can a rule write a label that is read.
-fn writes_any(rule: &NodeRule, labels: &HashSet<String>) -> bool {
-    let mut slots = rule.literals().map(|(slot, _)| slot);
-    slots.any(|slot| slot.kind == SlotKind::Label && labels.contains(&*slot.key))
 }

@@ -28,6 +28,26 @@ fn an_exemption_frees_no_protected_key_and_no_label_on_which_one_rests() {
 }
 
 #[test]
+fn an_exemption_frees_no_annotation_on_which_a_protected_key_rests() {
+    let policy = rules(&[
+        "name: zone, labels: {present: {zone: pci}}",
+        "name: note, match: {selector: zone=pci}, annotations: {present: {scope: in}}",
+        "name: mark, match: {annotations: {scope: in}}, taints: {present: ['pci:NoSchedule']}",
+        "name: guard, protect: {taints: [pci]}",
+    ]);
+    let stamped = reconcile(&policy, &node(""));
+    let mut unannotated = stamped.clone();
+    let annotations = unannotated["metadata"]["annotations"].as_object_mut();
+    annotations.unwrap().remove("scope").unwrap();
+    for (rule, stripped) in [("note", unannotated), ("zone", edit(&stamped, "-zone"))] {
+        let exemption = Exemption::new(&read(&stamped), Some(rule), at_age(60), "a test");
+        let policy = policy.clone().with_exemptions(&[exemption]);
+        let after = reconcile(&policy, &admit(&policy, ADMIN, &stamped, &stripped));
+        assert_eq!(marks(&after), "pci:NoSchedule zone=pci", "{rule}");
+    }
+}
+
+#[test]
 fn a_protection_holds_only_in_its_window() {
     for (active, is_denied) in [
         (format!("from: {BORN}"), true),
