@@ -231,6 +231,7 @@ fn a_restart_rolls_the_readers_of_the_changed_key_once_and_names_the_rest() {
         Some(("StatefulSet", "injected")),
     );
     pod(&space, "bare", &reads, None);
+    pod(&space, "custom-0", &reads, Some(("StatefulSet", "custom")));
     pod(&space, "migrate-1", &reads, Some(("Job", "migrate")));
 
     let line = "secret apply db --from-literal password=2 --restart -o json";
@@ -245,6 +246,7 @@ fn a_restart_rolls_the_readers_of_the_changed_key_once_and_names_the_rest() {
         .stderr_has("/manual is not restarted: its update strategy is OnDelete")
         .stderr_has("/paused is not restarted: it is paused")
         .stderr_has("/bare is not restarted")
+        .stderr_has("/custom is not restarted: apps/v1 has no such object")
         .stderr_has("/migrate is not restarted")
         .stderr_has("/reloaded is left to Reloader");
 

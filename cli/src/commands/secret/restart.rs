@@ -110,7 +110,12 @@ impl Restart<'_> {
         let target = Target::new(Kind::of(kind), &owner.namespace, &owner.name);
         let object = self.pipeline.cluster.get(&target).await;
         let workload = match &object {
-            Ok(workload) => workload.as_ref()?,
+            Ok(Some(workload)) => workload,
+            // Its pods are orphans, or belong to a custom kind of the same name.
+            Ok(None) => {
+                self.cannot_roll(owner, "apps/v1 has no such object; delete its pods");
+                return None;
+            }
             Err(_) => return Some(Found { target, object }),
         };
         if self.owed.is_none() {
