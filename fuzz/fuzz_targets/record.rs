@@ -4,19 +4,19 @@
 
 use std::sync::LazyLock;
 
-use nodestamp_fuzz::{POLICY, node, reconcile};
+use nodestamp_fuzz::{POLICIES, node, reconcile};
 use nodestamp_shared::{
     policy::Policy,
     record::{ANNOTATION, Record},
 };
-use serde_json::json;
 
 static NO_RULES: LazyLock<Policy> = LazyLock::new(|| Policy::load("version: 1").unwrap());
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let mut node = node();
-    node["metadata"]["annotations"] = json!({ANNOTATION: text});
-    let [stamped, cleaned] = [&POLICY, &NO_RULES].map(|policy| reconcile(policy, &node));
+    node["metadata"]["annotations"][ANNOTATION] = text.into();
+    let stamped = POLICIES.each_ref().map(|policy| reconcile(policy, &node));
+    let cleaned = reconcile(&NO_RULES, &node);
     match Record::read(Some(text)) {
         Ok(record) => {
             let written = record.write();
@@ -26,7 +26,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         }
         Err(_) => {
             assert_eq!(cleaned, node);
-            assert_eq!(stamped["metadata"]["annotations"][ANNOTATION], text);
+            for node in stamped {
+                assert_eq!(node["metadata"]["annotations"][ANNOTATION], text);
+            }
         }
     }
 });

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use json_patch::Patch;
-use nodestamp_fuzz::{NOW, POLICY};
+use nodestamp_fuzz::{NOW, POLICIES};
 use nodestamp_shared::{
     admission::{Context, Decision, Review},
     policy::Policy,
@@ -23,6 +23,10 @@ nodes:
     taints: {present: ["a=1:NoSchedule", "b:NoExecute"], absent: ["*"]}
     gate: {taint: "gate:NoSchedule", until: [{condition: Ready=True}]}
     protect: {labels: ["example.com/*"], taints: [b]}
+  - name: noted
+    active: {from: 2020-01-01T00:00:00Z}
+    match: {except: {annotations: {example.com/skip: "*"}}}
+    annotations: {present: {note: "${example.com/pool}"}, absent: ["old.example.com/*"]}
 secrets:
   - name: every
     labels: {present: {a: "1"}}
@@ -63,7 +67,7 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     let review = || Review::parse(body).unwrap();
     let sent: Value = serde_json::from_slice(body).unwrap_or_default();
     let request = &sent["request"];
-    for policy in [&POLICY, &BROAD] {
+    for policy in POLICIES.iter().chain([&*BROAD]) {
         let context = Context {
             policy: Some(policy),
             server: Some("server"),

@@ -7,9 +7,14 @@ use nodestamp_shared::{
 };
 use serde_json::{Value, json};
 
-/// It uses every field of version 1.
-pub static POLICY: LazyLock<Policy> =
-    LazyLock::new(|| Policy::load(include_str!("../../tests/fixtures/v1/policy.yaml")).unwrap());
+/// The stored policies of both versions.
+pub static POLICIES: LazyLock<[Policy; 2]> = LazyLock::new(|| {
+    [
+        include_str!("../../tests/fixtures/v1/policy.yaml"),
+        include_str!("../../tests/fixtures/v2/policy.yaml"),
+    ]
+    .map(|text| Policy::load(text).unwrap())
+});
 
 pub const NOW: &str = "2030-01-01T00:00:00Z";
 
@@ -21,9 +26,10 @@ pub fn node() -> Value {
         "metadata": {
             "name": "ip-10-1-0-1",
             "creationTimestamp": NOW,
-            "labels": {"a": "1", "example.com/pool": "gpu", "example.com/tier": "premium", "kubernetes.io/os": "linux"},
+            "labels": {"a": "1", "example.com/pool": "gpu", "example.com/tier": "premium", "kubernetes.io/os": "linux", "node.kubernetes.io/instance-type": "p4d.24xlarge"},
+            "annotations": {"example.com/rack": "r12", "old.example.com/owner": "a"},
         },
-        "spec": {"taints": [
+        "spec": {"providerID": "aws:///i-1", "taints": [
             {"key": "legacy", "effect": "NoSchedule"},
             {"key": "node.kubernetes.io/unreachable", "effect": "NoExecute", "timeAdded": NOW},
             {"key": "dedicated", "value": "gpu", "effect": "NoSchedule"},
