@@ -75,8 +75,8 @@ impl Fleet {
         let member = self.members.get(name)?;
         let write = |plan| Write {
             node: name.to_owned(),
-            uid: member.node.uid.clone(),
-            resource_version: member.node.resource_version.clone(),
+            uid: member.node.uid().to_owned(),
+            resource_version: member.node.resource_version().to_owned(),
             plan,
             evicts: false,
             is_paced: false,
@@ -189,10 +189,15 @@ impl Fleet {
 
         let drained = || made.iter().filter(|pending| pending.drained);
         let mut closings: Vec<_> = drained()
-            .map(|it| (closing_taint(&member.node, &it.step.change), it.step.rule()))
+            .map(|it| {
+                (
+                    closing_taint(member.node.unlabelled(), &it.step.change),
+                    it.step.rule(),
+                )
+            })
             .collect();
         let is_closed = !closings.is_empty();
-        closings.retain(|(taint, _)| !member.node.taints().contains(taint));
+        closings.retain(|(taint, _)| !member.node.unlabelled().taints().contains(taint));
         if !closings.is_empty() {
             let is_harmless =
                 |pending: &Pending| Scope::Harmless.includes(pending) && self.may_make(pending);
@@ -288,7 +293,7 @@ impl Fleet {
         if self
             .members
             .get(&write.node)
-            .is_none_or(|member| member.node.uid != write.uid)
+            .is_none_or(|member| member.node.uid() != write.uid)
         {
             return;
         }

@@ -214,20 +214,19 @@ impl Fleet {
         member: &Member,
         now: Timestamp,
     ) -> Vec<Step> {
-        let record = Record::read(member.node.record.as_deref());
-        self.daemon_sets.with_facts(&member.node, now, |facts| {
-            policy
-                .observe(&member.node, &record, facts)
-                .steps()
-                .collect()
+        let node = member.node.unpacked();
+        let record = Record::read(node.record.as_deref());
+        self.daemon_sets.with_facts(&node, now, |facts| {
+            policy.observe(&node, &record, facts).steps().collect()
         })
     }
 
     fn matching_rules(&self, policy: &Policy) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
         for member in self.members() {
-            let record = Record::read(member.node.record.as_deref()).ok();
-            let desired = policy.observe_anew(&member.node, record.as_ref());
+            let node = member.node.unpacked();
+            let record = Record::read(node.record.as_deref()).ok();
+            let desired = policy.observe_anew(&node, record.as_ref());
             names.extend(desired.matched.iter().map(|rule| rule.name.clone()));
         }
         names
@@ -236,7 +235,8 @@ impl Fleet {
     fn recorded_rules(&self) -> BTreeSet<String> {
         let mut names = BTreeSet::new();
         for member in self.members() {
-            let record = Record::read(member.node.record.as_deref()).unwrap_or_default();
+            let text = member.node.unlabelled().record.as_deref();
+            let record = Record::read(text).unwrap_or_default();
             names.extend(record.entries.values().map(|entry| entry.rule.to_string()));
         }
         names

@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 
 use super::turn::Awaited;
-use crate::workloads::{Owner, Pod, Site, Workloads};
+use crate::workloads::{Owner, Pod, Site, StrandedPods, Workloads};
 
 /// How long a workload is remembered after a drain last waited for it.
 const REMEMBERED: Duration = Duration::from_secs(24 * 3600);
@@ -40,8 +40,8 @@ pub(super) struct Emptying<'a> {
     pub before: &'a Site,
     pub after: &'a Site,
     pub force: bool,
-    /// The workloads whose stranding was agreed to, so that no replacement can be expected.
-    pub stranded: &'a BTreeSet<Owner>,
+    /// The pods whose stranding was agreed to, so that no replacement can be expected.
+    pub stranded: &'a BTreeMap<Owner, StrandedPods>,
     /// Whether a pod was made in place of one that this rollout has moved.
     pub is_replacement: &'a dyn Fn(&Pod) -> bool,
     pub now: Timestamp,
@@ -73,10 +73,8 @@ impl Emptying<'_> {
             .retain(|_, workload| workload.until > self.now);
         let mut seen = BTreeSet::new();
         for pod in self.pods() {
-            let is_paced = pod.ready
-                && pod.is_recreated()
-                && !pod.owner.is_job()
-                && !self.stranded.contains(&pod.owner);
+            let is_paced =
+                pod.ready && pod.is_recreated() && !pod.owner.is_job() && !self.is_stranded(pod);
             match self.workloads.blocker(pod, self.force) {
                 Some(blocker) => moves
                     .obstacles
@@ -97,14 +95,15 @@ impl Emptying<'_> {
         moves
     }
 
+    fn is_stranded(&self, pod: &Pod) -> bool {
+        (self.stranded.get(&pod.owner)).is_some_and(|stranded| stranded.contains(pod))
+    }
+
     /// Takes a workload's next pod, unless it has yet to recover from the last.
     fn take_or_await(&self, pod: &Pod, moves: &mut Moves) {
         let (owner, key) = (&*pod.owner, pod.owner.to_string());
-        let ready = self
-            .workloads
-            .replicas(owner)
-            .filter(|pod| pod.ready)
-            .count();
+        let replicas = || (self.workloads.replicas(owner)).filter(|pod| !self.is_stranded(pod));
+        let ready = replicas().filter(|pod| pod.ready).count();
         let until = self.now + REMEMBERED;
         let needed = |last: &Awaited| {
             last.ready
@@ -128,7 +127,7 @@ impl Emptying<'_> {
         if last.until < until - REMEMBERED / 2 {
             last.until = until;
         }
-        let unready = self.workloads.replicas(owner).find(|pod| !pod.ready);
+        let unready = replicas().find(|pod| !pod.ready);
         let cause = match unready {
             Some(new) if new.node.is_empty() => format!("{new} is Pending, with no node"),
             Some(new) => format!("{new} is not Ready"),
@@ -138,14 +137,15 @@ impl Emptying<'_> {
         moves.obstacles.push(Obstacle::Wait(text));
     }
 
-    /// How many pods the workload wants now, if that can be told.
+    /// How many pods the workload wants now and can have, if that can be told.
     fn wanted(&self, owner: &Owner, last: &Awaited) -> Option<usize> {
         let stated = self
             .workloads
             .template(owner)
             .and_then(|template| template.replicas);
-        stated.or_else(|| {
+        let wanted = stated.or_else(|| {
             (last.since < self.now - CREATION).then(|| self.workloads.replicas(owner).count())
-        })
+        })?;
+        Some((self.stranded.get(owner)).map_or(wanted, |stranded| stranded.others_of(wanted)))
     }
 }

@@ -264,8 +264,8 @@ impl Fleet {
         !is_due || self.policy.is_paused() || self.survey_error.is_some()
     }
 
-    pub fn node(&self, name: &str) -> Option<&Node> {
-        self.members.get(name).map(|member| &member.node)
+    pub fn node(&self, name: &str) -> Option<Node> {
+        self.members.get(name).map(|member| member.node.unpacked())
     }
 
     pub fn phase(&self, node: &str) -> Option<Phase> {

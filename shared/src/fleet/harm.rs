@@ -8,7 +8,7 @@ use crate::{
         step::{Step, StepKind},
     },
     policy::{Guard, Policy},
-    workloads::{Resource, Site, Workloads, leaves_load_balancers},
+    workloads::{Resource, Workloads, leaves_load_balancers},
 };
 
 /// How much of the cluster a judgement must see.
@@ -87,7 +87,10 @@ pub(super) fn judged(member: &Member, policy: &Policy, workloads: &Workloads, de
 /// A `NoExecute` taint always does, because pods can arrive until the node is closed.
 fn takes_a_drain(member: &Member, step: &Step, policy: &Policy, workloads: &Workloads) -> bool {
     let moves_pods = || {
-        let before = Site::of(&member.node).after(&reopening(&member.node));
+        let before = member
+            .node
+            .site()
+            .after(&reopening(member.node.unlabelled()));
         let drainable = member
             .due
             .ahead()
@@ -127,7 +130,7 @@ fn hurtful_rules<'m>(member: &'m Member, policy: &Policy, workloads: &Workloads)
         return rules;
     }
 
-    let before = Site::of(&member.node);
+    let before = member.node.site();
     let hurt = |rules: &[&str]| {
         let theirs = additions
             .clone()

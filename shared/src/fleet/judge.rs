@@ -169,7 +169,7 @@ impl Fleet {
                 it.harm == Harm::Disruptive && self.ledger.is_held(it.step.rule(), member.id)
             };
             if due.ahead().any(is_held) {
-                now_held.push(member.node.name.clone());
+                now_held.push(member.node.name().to_owned());
             }
             member.due = self.dues.share(due);
         }

@@ -8,6 +8,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::kept_node::KeptNode;
 use super::windows::Windows;
 use crate::{
     model::{node::Node, plan::Change, slot::Slot, taint::Effect},
@@ -332,7 +333,7 @@ impl Ledger {
     }
 
     /// Whether a change by this rule to this node still counts.
-    pub(super) fn counts(&self, rule: &str, node: &Node, id: NodeId, now: Timestamp) -> bool {
+    pub(super) fn counts(&self, rule: &str, node: &KeptNode, id: NodeId, now: Timestamp) -> bool {
         self.recent
             .iter()
             .any(|recent| recent.rule == rule && recent.counts(node, id, now))
@@ -343,7 +344,7 @@ impl Ledger {
     }
 
     /// Whether the reconciler has closed the node, as opposed to its having registered so.
-    pub(super) fn has_closed(&self, node: &Node, id: NodeId, now: Timestamp) -> bool {
+    pub(super) fn has_closed(&self, node: &KeptNode, id: NodeId, now: Timestamp) -> bool {
         self.recent
             .iter()
             .any(|recent| recent.lasting && recent.counts(node, id, now))
@@ -352,7 +353,7 @@ impl Ledger {
     /// Drops the changes that can never count again.
     pub(super) fn forget_old<'a>(
         &mut self,
-        nodes: impl Iterator<Item = (NodeId, &'a Node)>,
+        nodes: impl Iterator<Item = (NodeId, &'a KeptNode)>,
         now: Timestamp,
     ) {
         if self.recent.is_empty() {
@@ -372,7 +373,7 @@ impl Ledger {
 }
 
 impl Recent {
-    fn counts(&self, node: &Node, id: NodeId, now: Timestamp) -> bool {
+    fn counts(&self, node: &KeptNode, id: NodeId, now: Timestamp) -> bool {
         let stands = || {
             let slot = match self.effect {
                 Some(effect) => Slot::taint(&self.key, effect),

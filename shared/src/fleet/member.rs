@@ -4,7 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{backoff::Backoff, emptying::Obstacle, ledger::NodeId};
+use super::{backoff::Backoff, emptying::Obstacle, kept_node::KeptNode, ledger::NodeId};
 use crate::{
     model::{node::Node, slot::Slot},
     nodes::{
@@ -123,7 +123,7 @@ impl Pending {
 
 #[derive(Default)]
 pub(super) struct Member {
-    pub node: Node,
+    pub node: KeptNode,
     pub id: NodeId,
     pub phase: Phase,
     pub due: Arc<Due>,
@@ -189,8 +189,8 @@ impl Dues {
 impl Member {
     /// The answer to our own write can overtake the watch. A list is always believed.
     pub fn is_ahead_of(&self, node: &Node) -> bool {
-        let version = |node: &Node| node.resource_version.parse::<u64>().ok();
-        let versions = version(&self.node).zip(version(node));
+        let version = |text: &str| text.parse::<u64>().ok();
+        let versions = version(self.node.resource_version()).zip(version(&node.resource_version));
         !self.unconfirmed && versions.is_some_and(|(known, new)| new < known)
     }
 

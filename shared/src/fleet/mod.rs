@@ -24,6 +24,7 @@ pub mod forecast;
 pub mod gate_check;
 mod harm;
 mod judge;
+mod kept_node;
 pub mod ledger;
 mod member;
 mod message;

@@ -177,7 +177,7 @@ impl Fleet {
             if removals.is_empty() {
                 continue;
             }
-            let before = Site::of(&member.node);
+            let before = member.node.site();
             if !before.is_open() && before.after(&changes(member.due.ahead())).is_open() {
                 count += 1;
                 rules.extend(removals.iter().map(|pending| pending.step.rule()));
@@ -233,7 +233,7 @@ impl Fleet {
             let given = lasting
                 .clone()
                 .filter(|it| !self.answers_for(member, it, reason));
-            let stored = Site::of(&member.node);
+            let stored = member.node.site();
             (
                 stored.after(&changes(given)),
                 stored.after(&changes(lasting)),

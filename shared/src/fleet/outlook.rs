@@ -9,6 +9,7 @@ use super::{
 use crate::{
     model::{
         gate::{GateFacts, young_until},
+        node::Node,
         plan::{Change, Plan},
         record::{Record, Unreadable},
         slot::Slot,
@@ -41,7 +42,7 @@ pub(super) struct Outlook {
 
 impl Fleet {
     pub(super) fn joining(&self, member: &Member, now: Timestamp) -> Joining {
-        match Joining::of(&self.policy, &member.node, now) {
+        match Joining::of(&self.policy, member.node.unlabelled(), now) {
             Joining::Starting if self.ledger.has_closed(&member.node, member.id, now) => {
                 Joining::No
             }
@@ -50,22 +51,23 @@ impl Fleet {
     }
 
     pub(super) fn outlook(&self, member: &Member, now: Timestamp) -> Outlook {
-        let record = Record::read(member.node.record.as_deref());
-        self.daemon_sets.with_facts(&member.node, now, |facts| {
-            let desired = self.unheld(member, &record, facts, |_, _| false);
+        let node = member.node.unpacked();
+        let record = Record::read(node.record.as_deref());
+        self.daemon_sets.with_facts(&node, now, |facts| {
+            let desired = self.unheld(member, &node, &record, facts, |_, _| false);
             let ahead = desired.steps_ahead();
             let mut pending: Vec<_> = ahead
                 .map(|step| self.pending(member, step, false))
                 .collect();
             let has_work = !pending.is_empty() || !desired.plan().is_empty();
             if !self.ledger.holds.is_empty() {
-                let whole = self.wanted(&self.policy, member, &record, facts);
+                let whole = self.wanted(&self.policy, &node, &record, facts);
                 // While a label is held, later rules can want what they will not once it is changed.
                 let held = desired.steps().chain(whole.steps());
                 pending.extend(held.map(|step| self.pending(member, step, true)));
             }
-            let aging = young_until(&member.node).filter(|end| *end > now && !pending.is_empty());
-            let settling = self.daemon_sets.next_change(&member.node, now);
+            let aging = young_until(&node).filter(|end| *end > now && !pending.is_empty());
+            let settling = self.daemon_sets.next_change(&node, now);
             Outlook {
                 due: Due::new(pending),
                 has_work,
@@ -96,13 +98,14 @@ impl Fleet {
         closings: &[(Taint, &str)],
         allows: impl Fn(&Pending) -> bool,
     ) -> (Plan, Vec<&'m Pending>) {
-        let record = Record::read(member.node.record.as_deref());
+        let node = member.node.unpacked();
+        let record = Record::read(node.record.as_deref());
         let known =
             |slot: &Slot, value: Option<&str>| member.due.find(slot, value).filter(|it| !it.held);
-        self.daemon_sets.with_facts(&member.node, now, |facts| {
+        self.daemon_sets.with_facts(&node, now, |facts| {
             let waits =
                 |slot: &Slot, want: &Want| !known(slot, want.value.as_deref()).is_some_and(&allows);
-            let mut desired = self.unheld(member, &record, facts, waits);
+            let mut desired = self.unheld(member, &node, &record, facts, waits);
             for (taint, rule) in closings {
                 desired.close(taint, rule);
             }
@@ -116,12 +119,13 @@ impl Fleet {
     /// What is wanted of the node, with what is held, or `waits` besides, deferred.
     fn unheld<'a>(
         &'a self,
-        member: &'a Member,
+        member: &Member,
+        node: &'a Node,
         record: &'a Result<Record<'a>, Unreadable>,
         facts: GateFacts<'a>,
         waits: impl Fn(&Slot, &Want) -> bool,
     ) -> Desired<'a> {
-        let mut desired = self.wanted(self.policy_for(member), member, record, facts);
+        let mut desired = self.wanted(self.policy_for(member), node, record, facts);
         desired.defer(|slot, want| self.holds_back(member, slot, want) || waits(slot, want));
         desired
     }
@@ -129,11 +133,11 @@ impl Fleet {
     fn wanted<'a>(
         &'a self,
         policy: &'a Policy,
-        member: &'a Member,
+        node: &'a Node,
         record: &'a Result<Record<'a>, Unreadable>,
         facts: GateFacts<'a>,
     ) -> Desired<'a> {
-        let mut desired = policy.observe(&member.node, record, facts);
+        let mut desired = policy.observe(node, record, facts);
         desired.end_windows(self.ledger.windows.ended(policy, facts.now));
         desired
     }

@@ -23,6 +23,10 @@ const MARGIN: Duration = Duration::from_secs(15);
 const KEEP: Duration = Duration::from_secs(1);
 /// How often to look whether another's claim has been handed back.
 const POLL: Duration = Duration::from_secs(1);
+/// Whoever has had the claim for this long hands it back before the next node, so that none starves.
+const TENURE: Duration = Duration::from_secs(60);
+/// How long they then leave it to others, who learn of that by polling.
+const STAND_BACK: Duration = POLL.saturating_mul(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
@@ -48,6 +52,9 @@ pub(super) struct Pace {
     state: State,
     /// A node has the turn.
     is_taken: bool,
+    /// Since when the claim has been ours without a break.
+    claimed_since: Option<Timestamp>,
+    stands_back_until: Timestamp,
     failures: u32,
     stored: Turn,
     /// When `stored` was first seen. Another's clock may be ahead, so none of its times counts as later.
@@ -68,6 +75,8 @@ impl Pace {
             me: me.to_owned(),
             state: State::Idle,
             is_taken: false,
+            claimed_since: None,
+            stands_back_until: Timestamp::UNIX_EPOCH,
             failures: 0,
             stored: Turn::default(),
             first_seen: Timestamp::UNIX_EPOCH,
@@ -99,6 +108,13 @@ impl Pace {
             State::Idle => {}
             State::Failed { retry_at } if retry_at <= now => self.state = State::Idle,
             _ => return None,
+        }
+        if self
+            .claimed_since
+            .is_some_and(|since| since + TENURE <= now)
+        {
+            self.stands_back_until = now + STAND_BACK;
+            return Some(self.swap(None));
         }
         let due = self.next_turn();
         if due.is_none_or(|due| due > now) {
@@ -152,9 +168,16 @@ impl Pace {
             self.stored = stored;
             self.first_seen = now;
         }
+        self.claimed_since = self.our_claim().and(self.claimed_since.or(Some(now)));
         self.state = State::Idle;
         self.failures = 0;
         self.last_read = now;
+    }
+
+    /// Who else has the claim, if a node waits for it.
+    pub fn waits_for(&self) -> Option<&str> {
+        let claim = self.stored.claim.as_ref()?;
+        (claim.by != self.me && !self.waiting.is_empty()).then_some(&claim.by)
     }
 
     pub fn is_failing(&self) -> bool {
@@ -217,10 +240,8 @@ impl Pace {
     }
 
     fn next_turn(&self) -> Option<Timestamp> {
-        self.waiting
-            .keys()
-            .next()
-            .map(|shortest| self.turn_after(*shortest))
+        let shortest = self.waiting.keys().next()?;
+        Some(self.turn_after(*shortest).max(self.stands_back_until))
     }
 
     fn take_node(&mut self, now: Timestamp) -> Option<String> {

@@ -94,7 +94,7 @@ impl Fleet {
             let obstacles = member.closed.iter().flat_map(|closed| &closed.obstacles);
             Some(DrainReport {
                 rule: rule.or_else(|| member.closed_by.as_deref().map(str::to_owned))?,
-                node: member.node.name.clone(),
+                node: member.node.name().to_owned(),
                 waits_for: obstacles
                     .clone()
                     .take(MAX_OBSTACLES)
@@ -110,6 +110,11 @@ impl Fleet {
         let mut drains: Vec<_> = self.members().filter_map(report).collect();
         drains.sort_by_key(|drain| (!drain.stalled, drain.waits_for.is_empty()));
         drains
+    }
+
+    /// Who has the turn to evict, if that is someone else and a node waits for it.
+    pub fn waits_for_turn_of(&self) -> Option<&str> {
+        self.pace.waits_for()
     }
 
     /// Whether the report may differ from the last one. None can be made while a list is under way.
@@ -185,7 +190,7 @@ impl Fleet {
             rule: hold.rule.clone(),
             reason: hold.reason,
             message: hold.message.clone(),
-            nodes: self.held_nodes(hold).count(),
+            nodes: self.members_held_by(hold).count(),
             by_edit: hold.by_edit,
         })
     }
@@ -207,8 +212,9 @@ impl Fleet {
     }
 
     /// The nodes that wait for a hold.
-    pub fn held_nodes<'a>(&'a self, hold: &'a ledger::Hold) -> impl Iterator<Item = &'a Node> {
-        self.members_held_by(hold).map(|member| &member.node)
+    pub fn held_nodes<'a>(&'a self, hold: &'a ledger::Hold) -> impl Iterator<Item = Node> {
+        self.members_held_by(hold)
+            .map(|member| member.node.unpacked())
     }
 
     /// Since when the longest-waiting node has been at a gate.
@@ -233,12 +239,14 @@ impl Fleet {
 
     fn gated<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = Gated> + 'a {
         member.gates.iter().map(|gate| Gated {
-            node: member.node.name.clone(),
+            node: member.node.name().to_owned(),
             rule: gate.rule.clone(),
             taint: gate.taint.to_string(),
             since: member.gated_since.unwrap_or_default(),
             waits_for: gate.waits_for.iter().map(ToString::to_string).collect(),
-            problems: self.daemon_sets.problems(&member.node, &[], gate),
+            problems: self
+                .daemon_sets
+                .problems(&member.node.unpacked(), &[], gate),
         })
     }
 }
@@ -266,7 +274,7 @@ fn out_of_line(member: &Member, state: State) -> OutOfLine {
         _ => changes.join(", "),
     };
     OutOfLine {
-        node: member.node.name.clone(),
+        node: member.node.name().to_owned(),
         state,
         reason: shorten(reason, MAX_REASON_BYTES),
     }

@@ -77,9 +77,10 @@ impl Fleet {
         }
         let mut handovers = BTreeSet::new();
         for member in self.members() {
-            let record = Record::read(member.node.record.as_deref()).ok();
-            let [was, is] = [previous, &self.policy]
-                .map(|policy| policy.observe_anew(&member.node, record.as_ref()));
+            let node = member.node.unpacked();
+            let record = Record::read(node.record.as_deref()).ok();
+            let [was, is] =
+                [previous, &self.policy].map(|policy| policy.observe_anew(&node, record.as_ref()));
             for (slot, want) in is.wants.iter().filter(|(_, want)| want.value.is_some()) {
                 if let Some(earlier) = was.wants.get(slot)
                     && earlier.value == want.value

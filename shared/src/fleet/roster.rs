@@ -32,7 +32,7 @@ impl Fleet {
     pub(super) fn end_list(&mut self, now: Timestamp) {
         let gone = self.members().filter(|member| member.unconfirmed);
         let gone: Vec<_> = gone
-            .map(|member| (member.node.name.clone(), member.node.uid.clone()))
+            .map(|member| (member.node.name().to_owned(), member.node.uid().to_owned()))
             .collect();
         for (name, uid) in gone {
             self.forget(&name, &uid, now);
@@ -64,20 +64,20 @@ impl Fleet {
         let predecessor = self
             .members
             .get(&node.name)
-            .filter(|member| member.node.uid != node.uid);
-        if let Some(uid) = predecessor.map(|member| member.node.uid.clone()) {
+            .filter(|member| member.node.uid() != node.uid);
+        if let Some(uid) = predecessor.map(|member| member.node.uid().to_owned()) {
             self.forget(&node.name, &uid, now);
         }
 
         let is_new = !self.members.contains_key(&node.name);
         let member = self.members.entry(node.name.clone()).or_default();
         member.unconfirmed = false;
-        let old = std::mem::replace(&mut member.node, node);
+        let old = std::mem::replace(&mut member.node, node.into());
         if !is_new && old.plans_like(&member.node) {
             return false;
         }
         if is_new {
-            member.id = NodeId::of(&member.node);
+            member.id = NodeId::of(member.node.unlabelled());
         }
         member.backoff.expire(now);
         // Whoever made it, the next one keeps its distance.
@@ -85,7 +85,7 @@ impl Fleet {
             .due
             .all()
             .filter(|pending| pending.takes_a_turn() && !pending.drained);
-        if evictions.any(|pending| member.node.shows(&pending.step.change)) {
+        if evictions.any(|pending| member.node.unlabelled().shows(&pending.step.change)) {
             self.pace.saw_eviction(now);
         }
         true
@@ -95,7 +95,7 @@ impl Fleet {
         if self
             .members
             .get(name)
-            .is_none_or(|member| member.node.uid != uid)
+            .is_none_or(|member| member.node.uid() != uid)
         {
             return;
         }
@@ -256,6 +256,10 @@ fn gated_since(
             .gates()
             .any(|gate| gate.repeat && gate.taint == closed.taint)
     };
-    let created = member.node.created.filter(|_| !gates.iter().all(repeats));
+    let created = member
+        .node
+        .unlabelled()
+        .created
+        .filter(|_| !gates.iter().all(repeats));
     (!gates.is_empty()).then(|| member.gated_since.or(created).unwrap_or(now))
 }

@@ -44,8 +44,12 @@ impl Fleet {
             .exemptions()
             .iter()
             .filter_map(|it| self.members.get(&it.node));
-        let exempt =
-            named.filter(|member| !self.policy.exemptions_of(&member.node, now).is_empty());
+        let exempt = named.filter(|member| {
+            !self
+                .policy
+                .exemptions_of(member.node.unlabelled(), now)
+                .is_empty()
+        });
         exempt
             .map(|member| {
                 let mut steps = self.steps_under(&unexempt, member, now);

@@ -35,6 +35,7 @@ mod terms;
 mod toleration;
 mod volume;
 
+pub(crate) use self::stranding::StrandedPods;
 pub use self::{
     budget::Budget,
     consequence::{Consequence, ConsequenceId},

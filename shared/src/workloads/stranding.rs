@@ -10,7 +10,7 @@ use super::{
     consequence::{Consequence, ConsequenceId, some_of},
     inventory::Workloads,
     placement::{Misfit, Placement},
-    pod::Owner,
+    pod::{Owner, Pod},
     site::Site,
     template::Template,
     volume::Reach,
@@ -84,6 +84,31 @@ pub(super) struct Stranding<'a> {
     pods: usize,
 }
 
+/// Which of a workload's pods are left without a node.
+pub(crate) enum StrandedPods {
+    /// Also those that are yet to be made.
+    All,
+    /// By name, which a StatefulSet's next pod keeps with the volume.
+    Only(BTreeSet<Box<str>>),
+}
+
+impl StrandedPods {
+    pub fn contains(&self, pod: &Pod) -> bool {
+        match self {
+            Self::All => true,
+            Self::Only(names) => names.contains(&pod.name),
+        }
+    }
+
+    /// How many of the workload's `replicas` can still run.
+    pub fn others_of(&self, replicas: usize) -> usize {
+        match self {
+            Self::All => 0,
+            Self::Only(names) => replicas.saturating_sub(names.len()),
+        }
+    }
+}
+
 impl Stranding<'_> {
     pub fn is_idle(&self) -> bool {
         self.pods == 0
@@ -121,6 +146,35 @@ impl Stranding<'_> {
 }
 
 impl Workloads {
+    /// The pods that the change strands, of the workloads that lose a node that `picks` picks.
+    pub(crate) fn stranded_pods(
+        &self,
+        before: &[Site],
+        after: &[Site],
+        picks: impl Fn(&str) -> bool,
+    ) -> BTreeMap<Owner, StrandedPods> {
+        let is_picked = |found: &Stranding| {
+            let mut nodes = found.losses.iter().flat_map(|(_, loss)| &loss.nodes);
+            found.scheduler.is_none() && nodes.any(|node| picks(node))
+        };
+        let pods_of = |found: &Stranding| {
+            if found.stranded_pods == found.pods {
+                return StrandedPods::All;
+            }
+            let is_stranded = |pod: &&Pod| {
+                let volumes = self.reaches_of(pod.namespace(), &pod.claims);
+                let mut lost = found.losses.iter().map(|(needs, _)| needs);
+                lost.any(|needs| needs.placement == pod.placement && needs.volumes == volumes)
+            };
+            let pods = self.replicas(found.owner).filter(is_stranded);
+            StrandedPods::Only(pods.map(|pod| pod.name.clone()).collect())
+        };
+        let found = self.strandings(before, after, false).into_iter();
+        (found.filter(is_picked))
+            .map(|found| (found.owner.clone(), pods_of(&found)))
+            .collect()
+    }
+
     /// By the default scheduler's rules, in the order of the owners. `idle` also judges templates.
     pub(super) fn strandings<'a>(
         &'a self,

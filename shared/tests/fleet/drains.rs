@@ -246,3 +246,42 @@ fn a_force_that_is_dated_at_the_end_of_time_does_not_stop_the_leader() {
     world.pass(60);
     assert_eq!(world.count(TAINT), 3);
 }
+
+#[test]
+fn agreeing_to_strand_one_pod_leaves_the_others_of_its_workload_paced() {
+    let mut world = fleet();
+    let pinned = Placement::default().selecting("pool", "gpu");
+    world.run_pod("shop", "gpu0", pinned);
+    world.store_policy(DEDICATE);
+    world.pass(1);
+    assert_eq!(world.holds(), ["gpu stranded"]);
+    world.approve("gpu");
+    world.pass(90);
+    assert_eq!((world.count(TAINT), world.evicted.len()), (3, 7));
+    let fewest_ready = world.evicted.iter().map(|(_, ready)| ready - 1).min();
+    assert_eq!(
+        fewest_ready,
+        Some(5),
+        "the stranded pod, and one that moves"
+    );
+}
+
+#[test]
+fn a_drain_that_only_waits_keeps_the_turn_from_no_command_and_no_other_rule() {
+    let mut world = fleet();
+    world.pods_start = false;
+    world.store_policy(DEDICATE);
+    world.pass(600);
+    let is_free_after_a_second = |_: &u32| {
+        world.pass(1);
+        world.is_turn_free()
+    };
+    assert_ne!((0..70).find(is_free_after_a_second), None);
+
+    let other = "{name: other, match: {names: [spare0]}, taints: {present: ['other:NoExecute']}}";
+    let both = format!("rollout: {{maxNodes: 4}}, nodes: [{other}, ");
+    world.store_policy(&DEDICATE.replace("nodes: [", &both));
+    world.pass(20);
+    assert_eq!(world.holds(), [""; 0]);
+    assert_eq!(world.count("other:NoExecute"), 1);
+}

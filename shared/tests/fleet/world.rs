@@ -135,6 +135,11 @@ impl World {
         self.tell_readiness();
     }
 
+    /// Whether a command could take the turn to evict.
+    pub fn is_turn_free(&self) -> bool {
+        json!(self.turn).get("claim").is_none()
+    }
+
     pub fn stored_ledger(&self) -> Ledger {
         Ledger::read(&self.ledger).unwrap_or_default()
     }

@@ -21,32 +21,6 @@ fn relabel(api: &Api, name: &str, labels: Value) -> nodestamp_tests::Response {
     patch_node(api, name, &json!({"metadata": {"labels": labels}}))
 }
 
-/// Takes taints away as the controller that owns them would.
-fn untaint(api: &Api, name: &str, prefix: &str) {
-    nodestamp_tests::eventually("the node is updated", || {
-        let mut node = api.node(name);
-        let taints = node["spec"]["taints"].as_array_mut().unwrap();
-        taints.retain(|taint| !taint["key"].as_str().unwrap().starts_with(prefix));
-        api.put(&paths::node(name), &node).is_ok()
-    });
-}
-
-/// Nodes that have finished joining, named `POOL0` and so on.
-fn add_pool(api: &Api, pool: &str, count: usize) {
-    for name in (0..count).map(|number| format!("{pool}{number}")) {
-        add_node(api, &name, &[("pool", pool)], &[]);
-        untaint(api, &name, "node.kubernetes.io/");
-    }
-}
-
-/// A pod of the StatefulSet `owner`, with `spec` merged in.
-fn add_pod(api: &Api, owner: &str, node: &str, spec: &Value) {
-    let mut pod = fixtures::pod(&format!("{owner}-{node}"), node);
-    pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": owner, "uid": "1", "controller": true}]);
-    json_patch::merge(&mut pod["spec"], spec);
-    api.create(&paths::pods("default"), &pod).succeeds();
-}
-
 fn labelled(api: &Api, selector: &str) -> usize {
     api.list(&format!("{}?labelSelector={selector}", paths::NODES))
         .len()

@@ -56,8 +56,18 @@ fn uninstall_and_release_leave_no_gate_record_or_webhook_configuration() {
         .stdout_has("0 changed, 3 unchanged");
 
     // No server has seen this one, so only the policy tells that its taint is a gate.
-    add_node(admin, "late", &[], &[GATE]);
-    run(admin, "policy release --exit-code").succeeds();
+    add_node(
+        admin,
+        "late",
+        &[],
+        &[GATE, "readiness.k8s.io/nodestamp:NoSchedule"],
+    );
+    run(admin, "policy release").succeeds();
+    assert_eq!(
+        admin.taints("late"),
+        [GATE],
+        "the join guard needs no policy"
+    );
     run(admin, &format!("policy release -f {}", file(rules()))).succeeds();
     assert_eq!(nodes_with(admin, GATE), 0);
 }

@@ -61,6 +61,32 @@ pub fn add_nodes(api: &Api, count: usize) {
     (0..count).for_each(|number| add_node(api, &format!("n{number:02}"), &[], &[]));
 }
 
+/// Takes taints away as the controller that owns them would.
+pub fn untaint(api: &Api, name: &str, prefix: &str) {
+    nodestamp_tests::eventually("the node is updated", || {
+        let mut node = api.node(name);
+        let taints = node["spec"]["taints"].as_array_mut().unwrap();
+        taints.retain(|taint| !taint["key"].as_str().unwrap().starts_with(prefix));
+        api.put(&paths::node(name), &node).is_ok()
+    });
+}
+
+/// Nodes that have finished joining, named `POOL0` and so on.
+pub fn add_pool(api: &Api, pool: &str, count: usize) {
+    for name in (0..count).map(|number| format!("{pool}{number}")) {
+        add_node(api, &name, &[("pool", pool)], &[]);
+        untaint(api, &name, "node.kubernetes.io/");
+    }
+}
+
+/// A pod of the StatefulSet `owner`, with `spec` merged in.
+pub fn add_pod(api: &Api, owner: &str, node: &str, spec: &Value) {
+    let mut pod = fixtures::pod(&format!("{owner}-{node}"), node);
+    pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": owner, "uid": "1", "controller": true}]);
+    json_patch::merge(&mut pod["spec"], spec);
+    api.create(&paths::pods("default"), &pod).succeeds();
+}
+
 pub fn nodes_with(api: &Api, taint: &str) -> usize {
     let has = |node: &&Value| fixtures::taints(node).iter().any(|found| found == taint);
     api.list(paths::NODES).iter().filter(has).count()

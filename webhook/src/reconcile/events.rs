@@ -78,7 +78,7 @@ impl Events {
         }
     }
 
-    pub fn held<'a>(&mut self, hold: &Hold, nodes: impl Iterator<Item = &'a Node>) {
+    pub fn held(&mut self, hold: &Hold, nodes: impl Iterator<Item = Node>) {
         let Hold {
             id,
             rule,
@@ -88,7 +88,7 @@ impl Events {
         } = hold;
         let message = format!("rule {rule} is held ({reason}, id {id}): {message}");
         for node in nodes.take(MAX_HELD_TOLD) {
-            self.add(node, Reason::Held, message.clone());
+            self.add(&node, Reason::Held, message.clone());
         }
     }
 

@@ -123,7 +123,7 @@ impl<'a> Reporter<'a> {
             } => {
                 warn!(node, rule, waits_for, "a drain has stalled");
                 if let Some(node) = fleet.node(&node) {
-                    self.events.stalled(node, &rule, &waits_for);
+                    self.events.stalled(&node, &rule, &waits_for);
                 }
             }
             Notice::Stalled(error) => warn!(error, "changes that may hurt workloads wait"),
@@ -134,7 +134,8 @@ impl<'a> Reporter<'a> {
         self.shared.metrics.evicted(outcome);
         if *outcome == EvictionOutcome::Evicted {
             info!(node = eviction.node, rule = eviction.rule, pod = %eviction.pod, "evicted");
-            self.events.evicted(eviction, fleet.node(&eviction.node));
+            self.events
+                .evicted(eviction, fleet.node(&eviction.node).as_ref());
         }
     }
 

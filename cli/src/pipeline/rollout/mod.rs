@@ -7,8 +7,9 @@ mod drain;
 mod node;
 mod requests;
 mod turn;
+mod way_back;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,18 +18,18 @@ use jiff::Timestamp;
 use nodestamp_shared::fleet::{Action, DaemonSets, Event, EvictionOutcome, Fleet, Outcome, Phase};
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::node::Node;
-use nodestamp_shared::nodes::closing::reopening;
 use nodestamp_shared::policy::Policy;
 
 pub use self::drain::{DrainArgs, DrainLimits};
 use self::node::{Unfinished, read};
 use self::requests::{Answer, Requests};
+use self::way_back::WayBack;
 use super::planner::preview_is_stale;
 use super::preview::Consent;
 use super::{Job, Pipeline};
 use crate::cluster::install::Install;
 use crate::console::interrupt;
-use crate::console::terminal::{self, Progress, count};
+use crate::console::terminal::{self, Progress};
 use crate::report::{Item, Report, Status};
 
 /// A shorter wait for the first turn is not worth a line.
@@ -49,6 +50,7 @@ pub struct Rollout<'a, R> {
     stop: Option<Invalid>,
     /// What drains have been said to wait for.
     obstacles_shown: HashSet<String>,
+    way_back: WayBack,
     progress: Option<Progress>,
 }
 
@@ -80,6 +82,7 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
             deadline: limits.timeout.map(|timeout| Timestamp::now() + timeout),
             stop: None,
             obstacles_shown: HashSet::new(),
+            way_back: WayBack::default(),
             progress: None,
         }
     }
@@ -92,11 +95,12 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
         self.progress = Some(Progress::writing(jobs.len()));
         let mut previewed = BTreeMap::new();
         for job in jobs {
+            let wanted = job.pending().map(|step| step.plan.changes.clone());
             let item = job.into_item(Status::Unchanged);
             let node = item.object.as_ref().and_then(read).unwrap_or_default();
             previewed.insert(node.name.clone(), item.evictions.len());
-            self.unfinished
-                .insert(node.name.clone(), Unfinished::new(item, &node));
+            let unfinished = Unfinished::new(item, &node, wanted.unwrap_or_default());
+            self.unfinished.insert(node.name.clone(), unfinished);
             self.handle(Event::Node(node));
         }
         for node in others {
@@ -241,6 +245,12 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
     }
 
     fn show_obstacles(&mut self) {
+        if let Some(holder) = self.fleet.waits_for_turn_of() {
+            let line = format!("waiting for the turn to evict, which {holder} has claimed");
+            if self.obstacles_shown.insert(line.clone()) {
+                terminal::note(line);
+            }
+        }
         for drain in self
             .fleet
             .drains()
@@ -273,10 +283,9 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
     fn report_unfinished(&mut self, report: &mut Report) {
         let has_timed_out = !self.is_stopped();
         let drains = self.fleet.drains();
-        let mut closed: BTreeMap<String, Vec<String>> = BTreeMap::new();
         for name in self.unfinished.keys().cloned().collect::<Vec<_>>() {
-            for taint in self.fleet.node(&name).map(reopening).unwrap_or_default() {
-                closed.entry(taint.key).or_default().push(name.clone());
+            if let Some(node) = self.fleet.node(&name) {
+                self.way_back.add_unfinished(&node);
             }
             let mut item = self.remove(&name);
             let waits_for = drains
@@ -297,30 +306,7 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
             }
             report.add(item);
         }
-        self.show_way_back(&closed);
-    }
-
-    /// `closed` are nodes by the key of their closing taint.
-    fn show_way_back(&self, closed: &BTreeMap<String, Vec<String>>) {
-        let nodes: BTreeSet<_> = closed.values().flatten().collect();
-        if nodes.is_empty() {
-            return;
-        }
-        terminal::note(format_args!(
-            "the drain has left {} closed; running this again goes on with it",
-            count(nodes.len(), "node")
-        ));
-        if !self.fleet.policy().is_by_hand() {
-            return terminal::note(
-                "hint: to undo it, store the earlier policy; the server or `nodestamp policy sync` then reopens them",
-            );
-        }
-        for (key, nodes) in closed {
-            terminal::note(format_args!(
-                "hint: to undo it, run `nodestamp taint {} {key}:NoSchedule-`",
-                nodes.join(" ")
-            ));
-        }
+        self.way_back.show(self.fleet.policy());
     }
 
     /// Takes a node out of the rollout.
@@ -329,6 +315,9 @@ impl<'a, R: AsyncFn() -> DaemonSets> Rollout<'a, R> {
             .unfinished
             .remove(name)
             .expect("a node is removed only once");
+        if let Some(stored) = self.fleet.node(name) {
+            self.way_back.add_made(&stored, &node.wanted);
+        }
         self.handle(Event::NodeGone {
             name: name.to_owned(),
             uid: node.uid.clone(),

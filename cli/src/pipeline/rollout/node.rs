@@ -20,14 +20,17 @@ const MAX_CONFLICTS: u32 = 12;
 pub struct Unfinished {
     pub item: Item,
     pub uid: String,
+    /// The changes that the user has agreed to.
+    pub wanted: Vec<Change>,
     conflicts: u32,
 }
 
 impl Unfinished {
-    pub fn new(item: Item, node: &Node) -> Self {
+    pub fn new(item: Item, node: &Node, wanted: Vec<Change>) -> Self {
         Self {
             item,
             uid: node.uid.clone(),
+            wanted,
             conflicts: 0,
         }
     }

@@ -10,11 +10,11 @@ use crate::{
     },
     nodes::closing::reopening,
     policy::{Guard, HoldReason},
-    workloads::{ConsequenceId, Pod, Site, Workloads},
+    workloads::{Pod, Workloads},
 };
 
 impl Fleet {
-    /// Notes the workloads that a drain strands with someone's consent. It waits for no replacement of theirs.
+    /// Notes the pods that a drain strands with someone's consent. It waits for no replacement of theirs.
     pub(in crate::fleet) fn note_strandings(&mut self, workloads: &Workloads) {
         let is_agreed = |member: &Member, pending: &Pending| {
             let guard = self.policy.rollout_of(pending.step.rule()).guard();
@@ -31,22 +31,21 @@ impl Fleet {
         let agreed: BTreeSet<_> = self
             .members()
             .filter(has_agreed)
-            .map(|member| &member.node.name)
+            .map(|member| member.node.name())
             .collect();
         if agreed.is_empty() {
             return;
         }
         let sites = |member: &Member| {
-            let open = Site::of(&member.node).after(&reopening(&member.node));
+            let open = member
+                .node
+                .site()
+                .after(&reopening(member.node.unlabelled()));
             let after = open.after(&changes(member.due.ahead()));
             (open, after)
         };
         let (before, after): (Vec<_>, Vec<_>) = self.members().map(sites).unzip();
-        let found = workloads.stranded_or_closed(&before, &after).into_iter();
-        let found = found.filter(|it| {
-            it.id == ConsequenceId::Stranded && it.nodes.iter().any(|node| agreed.contains(node))
-        });
-        let stranded: Vec<_> = found.filter_map(|it| it.workload).collect();
+        let stranded = workloads.stranded_pods(&before, &after, |node| agreed.contains(node));
         self.drains.stranded.extend(stranded);
     }
 

@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     model::plan::Change,
-    workloads::{Owner, Resource, Site, Workloads},
+    workloads::{Owner, Resource, StrandedPods, Workloads},
 };
 
 const MIN_REST: Duration = Duration::from_millis(200);
@@ -41,7 +41,7 @@ pub(super) struct Drains {
     serial: u64,
     /// How many writes that close a node are under way.
     pub closing: usize,
-    stranded: BTreeSet<Owner>,
+    stranded: BTreeMap<Owner, StrandedPods>,
     /// By workload: when its first pod was evicted, and when its newest had been created by then.
     moved: BTreeMap<Owner, (Timestamp, Option<Timestamp>)>,
     last_progress: Option<Timestamp>,
@@ -54,8 +54,8 @@ struct Drain {
     /// Those of the pods to move, as far as they are known.
     namespaces: BTreeSet<String>,
     rest: Duration,
-    /// Since when it has had the turn without progress.
-    waiting_since: Timestamp,
+    /// When it got the turn.
+    began: Timestamp,
 }
 
 enum Stage {
@@ -84,7 +84,7 @@ impl Fleet {
             stage: Stage::Resting { until: now },
             namespaces: BTreeSet::new(),
             rest: MIN_REST,
-            waiting_since: now,
+            began: now,
         });
         if let Some(closed) = self.closed(name) {
             closed.last_progress.get_or_insert(now);
@@ -156,7 +156,7 @@ impl Fleet {
         };
 
         let member = &self.members[&name];
-        let before = Site::of(&member.node);
+        let before = member.node.site();
         let after = before.after(&changes);
         let emptying = Emptying {
             workloads: &workloads,

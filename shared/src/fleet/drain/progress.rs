@@ -7,17 +7,16 @@ use jiff::Timestamp;
 use super::Stage;
 use crate::fleet::{emptying::Obstacle, engine::Fleet, message::Notice};
 
-/// How long a node that only waits keeps the turn from others.
-const MAX_IDLE_TURN: Duration = Duration::from_secs(60);
+/// How long after any drain's last progress a node that only waits keeps the turn from others.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// How long it keeps the turn once nothing moves anywhere.
+const SHORT_TURN: Duration = Duration::from_secs(3);
 /// How long after giving the turn up a node asks for it again.
 const RETRY: Duration = Duration::from_secs(3);
 
 impl Fleet {
     pub(super) fn note_progress(&mut self, name: &str, now: Timestamp) {
         self.drains.last_progress = Some(now);
-        if let Some(drain) = &mut self.drains.current {
-            drain.waiting_since = now;
-        }
         if let Some(closed) = self.closed(name) {
             closed.last_progress = Some(now);
         }
@@ -29,7 +28,8 @@ impl Fleet {
         let Some(drain) = &mut self.drains.current else {
             return;
         };
-        if !is_blocked && now < drain.waiting_since + MAX_IDLE_TURN {
+        let is_moving = (self.drains.last_progress).is_some_and(|last| now < last + PATIENCE);
+        if !is_blocked && (is_moving || now < drain.began + SHORT_TURN) {
             drain.stage = Stage::Resting {
                 until: now + drain.rest,
             };
