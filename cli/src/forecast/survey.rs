@@ -109,9 +109,7 @@ impl Survey {
                 entry.map_or(&[][..], |at| &entries[at].changes),
             );
             sites.add_drains(policy, &node, changes);
-            let before = Site::of(&node);
-            let after = before.after(changes);
-            sites.add(before, after);
+            sites.add_change(&node, Site::of(&node).after(changes));
         }
         sites.complete = true;
         Ok(sites)

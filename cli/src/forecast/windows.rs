@@ -136,8 +136,7 @@ impl Windows<'_> {
             let node = source::node(&object)?;
             let mut changes = plan(&node, at).without_bookkeeping().changes;
             changes.retain(|change| !change.rule.as_deref().is_some_and(is_of_other_side));
-            let site = Site::of(&node);
-            sites.add(site.clone(), site.after(&changes));
+            sites.add_change(&node, Site::of(&node).after(&changes));
             sites.add_drains(&policy, &node, &changes);
             for change in changes {
                 let key = (change.rule.clone(), change.to_string());

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     input::{printable::shorten, wording},
-    nodes::step::StepKind,
+    nodes::{closing::without_closing, step::StepKind},
     policy::HoldReason,
     workloads::{Consequence, ConsequenceId, Site, Workloads},
 };
@@ -234,7 +234,8 @@ impl Fleet {
                 .clone()
                 .filter(|it| !self.answers_for(member, it, reason));
             let stored = member.node.site();
-            (
+            without_closing(
+                member.node.unlabelled(),
                 stored.after(&changes(given)),
                 stored.after(&changes(lasting)),
             )

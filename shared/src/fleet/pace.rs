@@ -55,6 +55,8 @@ pub(super) struct Pace {
     /// Since when the claim has been ours without a break.
     claimed_since: Option<Timestamp>,
     stands_back_until: Timestamp,
+    /// Another has evicted since our last turn.
+    is_overtaken: bool,
     failures: u32,
     stored: Turn,
     /// When `stored` was first seen. Another's clock may be ahead, so none of its times counts as later.
@@ -77,6 +79,7 @@ impl Pace {
             is_taken: false,
             claimed_since: None,
             stands_back_until: Timestamp::UNIX_EPOCH,
+            is_overtaken: false,
             failures: 0,
             stored: Turn::default(),
             first_seen: Timestamp::UNIX_EPOCH,
@@ -109,18 +112,16 @@ impl Pace {
             State::Failed { retry_at } if retry_at <= now => self.state = State::Idle,
             _ => return None,
         }
-        if self
-            .claimed_since
-            .is_some_and(|since| since + TENURE <= now)
-        {
-            self.stands_back_until = now + STAND_BACK;
+        if self.has_had_its_time(now) {
             return Some(self.swap(None));
         }
-        let due = self.next_turn();
-        if due.is_none_or(|due| due > now) {
-            let is_needed_soon = due.is_some_and(|due| due <= now + KEEP);
-            let hands_back = self.our_claim().is_some() && !is_needed_soon;
-            return hands_back.then(|| self.swap(None));
+        let has_claim = self.our_claim().is_some();
+        if self.next_claim().is_none_or(|at| at > now) {
+            let is_needed_soon = self.next_turn().is_some_and(|due| due <= now + KEEP);
+            return (has_claim && !is_needed_soon).then(|| self.swap(None));
+        }
+        if has_claim && self.next_turn().is_some_and(|due| due > now) {
+            return None;
         }
         if self.our_claim().is_some_and(|until| until >= now + MARGIN) {
             return self.take_node(now).map(Move::Go);
@@ -147,7 +148,11 @@ impl Pace {
             _ if self.is_taken => None,
             State::Idle => {
                 let poll = self.their_claim().map(|_| self.last_read + POLL);
-                self.next_turn().map(|due| due.max(poll.unwrap_or(due)))
+                let due = match self.our_claim() {
+                    Some(_) => self.next_turn(),
+                    None => self.next_claim(),
+                };
+                due.map(|due| due.max(poll.unwrap_or(due)))
             }
             State::Failed { retry_at } => Some(retry_at),
             State::Swapping => None,
@@ -162,11 +167,14 @@ impl Pace {
             return;
         };
         if stored != self.stored {
-            self.last_eviction = self
-                .last_eviction
-                .max(stored.last_eviction.map(|at| at.min(now)));
+            let theirs = stored.last_eviction.map(|at| at.min(now));
+            self.is_overtaken |= theirs > self.last_eviction;
+            self.last_eviction = self.last_eviction.max(theirs);
             self.stored = stored;
             self.first_seen = now;
+        }
+        if self.has_had_its_time(now) && self.our_claim().is_none() {
+            self.stands_back_until = now + STAND_BACK;
         }
         self.claimed_since = self.our_claim().and(self.claimed_since.or(Some(now)));
         self.state = State::Idle;
@@ -187,6 +195,7 @@ impl Pace {
     pub fn start(&mut self, node: &str) {
         node.clone_into(&mut self.last_node);
         self.is_taken = true;
+        self.is_overtaken = false;
     }
 
     /// The interval runs from the answer, because the write can have landed as late as that.
@@ -242,6 +251,19 @@ impl Pace {
     fn next_turn(&self) -> Option<Timestamp> {
         let shortest = self.waiting.keys().next()?;
         Some(self.turn_after(*shortest).max(self.stands_back_until))
+    }
+
+    /// Whoever has been overtaken claims early. Otherwise one with a shorter interval would always win.
+    fn next_claim(&self) -> Option<Timestamp> {
+        let lead = match self.is_overtaken {
+            true => CLAIM - MARGIN,
+            false => Duration::ZERO,
+        };
+        Some((self.next_turn()? - lead).max(self.stands_back_until))
+    }
+
+    fn has_had_its_time(&self, now: Timestamp) -> bool {
+        (self.claimed_since).is_some_and(|since| since + TENURE <= now)
     }
 
     fn take_node(&mut self, now: Timestamp) -> Option<String> {

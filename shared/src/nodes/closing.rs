@@ -10,7 +10,7 @@ use crate::{
     },
     nodes::desired::{Desired, Reason, Want},
     policy::BY_HAND,
-    workloads::DRAINING_TAINT,
+    workloads::{DRAINING_TAINT, Site},
 };
 
 /// The taint that closes the node until this change is made.
@@ -43,6 +43,18 @@ pub fn reopening(node: &Node) -> Vec<Change> {
     closings
         .filter_map(|(slot, entry)| slot.change(Some(&entry.value), None, Some(&entry.rule)))
         .collect()
+}
+
+/// The node's sites `before` and `after` a change, as they are to be judged.
+///
+/// A closing taint passes. So it must neither hide what the change shuts out, nor be blamed on it.
+/// A closed node that the change does not narrow stays closed, and is no place for a pod to go.
+pub fn without_closing(node: &Node, before: Site, after: Site) -> (Site, Site) {
+    if !after.may_shut_out_since(&before) {
+        return (before, after);
+    }
+    let reopening = reopening(node);
+    (before.after(&reopening), after.after(&reopening))
 }
 
 impl<'a> Desired<'a> {

@@ -285,3 +285,69 @@ fn a_drain_that_only_waits_keeps_the_turn_from_no_command_and_no_other_rule() {
     assert_eq!(world.holds(), [""; 0]);
     assert_eq!(world.count("other:NoExecute"), 1);
 }
+
+/// The label `disk` changes by a drain, which a bare pod on `gpu0` blocks. `more` are further rules.
+fn with_a_blocked_drain(more: &str) -> String {
+    let drain = "{name: hdd, drain: true, match: {names: [gpu0]}, labels: {present: {disk: hdd}}}";
+    format!("{{version: 2, nodes: [{drain}, {more}]}}")
+}
+
+fn block_a_drain(world: &mut World) {
+    let (owner, on_ssd) = (Owner::new("Pod", "shop", "debug"), Placement::default());
+    let bare = Pod::new(owner, "debug", "gpu0", on_ssd.selecting("disk", "ssd"));
+    world.workloads.add_pod(bare);
+    world.store_policy(&with_a_blocked_drain(""));
+    world.pass(60);
+    assert_eq!(world.count(DRAINING), 1);
+}
+
+#[test]
+fn a_closing_taint_neither_hides_a_stranding_nor_is_taken_for_one() {
+    let mut world = fleet();
+    world.update("gpu0", "role=db");
+    world.run_pod("db", "gpu0", Placement::default().selecting("role", "db"));
+    block_a_drain(&mut world);
+
+    let harmless = "{name: tier, labels: {present: {tier: a}}}";
+    world.store_policy(&with_a_blocked_drain(harmless));
+    world.pass(60);
+    assert_eq!((world.holds().len(), world.count("tier=a")), (0, 5));
+
+    let reserve = "{name: gpu, match: {names: [gpu0]}, taints: {present: ['gpu:NoExecute']}}";
+    world.store_policy(&with_a_blocked_drain(&format!("{harmless}, {reserve}")));
+    world.pass(60);
+    assert!(world.holds().contains(&"gpu stranded".to_owned()));
+    assert!(world.evicted.iter().all(|(pod, _)| pod.owner.name != "db"));
+}
+
+#[test]
+fn an_agreed_stranding_excuses_no_later_drain_of_its_workload() {
+    let mut world = fleet();
+    block_a_drain(&mut world);
+    let pinned = Placement::default().selecting("role", "db");
+    world.update("gpu1", "role=db");
+    world.run_pod("db", "gpu1", pinned.clone());
+    let reserve = |node| {
+        let taints = "taints: {present: ['gpu:NoExecute']}";
+        with_a_blocked_drain(&format!(
+            "{{name: gpu, match: {{names: [{node}]}}, {taints}}}"
+        ))
+    };
+    world.store_policy(&reserve("gpu1"));
+    world.pass(1);
+    world.approve("gpu");
+    world.pass(600);
+    assert_eq!(world.count(TAINT), 1);
+
+    world.update("gpu2", "role=db");
+    world.run_pod("db", "gpu2", pinned);
+    world.pass(600);
+    world.evicted.clear();
+    world.store_policy(&reserve("gpu2"));
+    world.pass(600);
+    let of_db = world
+        .evicted
+        .iter()
+        .filter(|(pod, _)| pod.owner.name == "db");
+    assert_eq!(of_db.map(|(_, ready)| *ready).collect::<Vec<_>>(), [2, 2]);
+}

@@ -134,3 +134,15 @@ fn the_join_guard_goes_with_the_whole_stamp_at_any_age_and_without_a_turn() {
     let stamp = "3600 late + taint g:NoSchedule, - taint readiness.k8s.io/nodestamp:NoSchedule, + taint t:NoExecute";
     assert_eq!(world.sent, [stamp]);
 }
+
+#[test]
+fn a_command_with_a_shorter_interval_does_not_take_every_turn() {
+    let mut world = World::new("version: 1");
+    world.join_many("n", 2, "");
+    world.store_policy("{version: 1, nodes: [{name: r, taints: {present: ['t:NoExecute']}}]}");
+    for _ in 0..20 {
+        world.pass(3);
+        world.let_a_command_evict();
+    }
+    assert_eq!(world.count("t:NoExecute"), 2);
+}

@@ -140,6 +140,13 @@ impl World {
         json!(self.turn).get("claim").is_none()
     }
 
+    /// A command takes the turn if it is free, evicts, and hands it back.
+    pub fn let_a_command_evict(&mut self) {
+        if self.is_turn_free() {
+            self.turn = Turn::read(Some(&json!({"lastEviction": self.now}).to_string()));
+        }
+    }
+
     pub fn stored_ledger(&self) -> Ledger {
         Ledger::read(&self.ledger).unwrap_or_default()
     }

@@ -62,7 +62,7 @@ pub(super) async fn judge(
     let mut sites = Sites::default();
     for node in nodes {
         let expired = Site::of(node.after).after(&node.changes(policy));
-        sites.add(Site::of(node.before), expired);
+        sites.add_change(node.before, expired);
     }
     let later = Preview::take(cluster, sites, None).await;
     let later = later.without_reopening();

@@ -142,7 +142,7 @@ pub(super) async fn everything(
             Ok(Some(policy)) => edit.reply(policy),
             _ => Vec::new(),
         };
-        sites.add(Site::of(&edit.before), Site::of(edit.after()).after(&reply));
+        sites.add_change(&edit.before, Site::of(edit.after()).after(&reply));
         if let Ok(Some(policy)) = &policy {
             sites.add_drains(policy, &edit.before, &reply);
         }

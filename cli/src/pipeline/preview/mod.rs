@@ -33,7 +33,10 @@ use crate::cluster::ApiError;
 use crate::console::terminal;
 use crate::report::Findings;
 use nodestamp_shared::model::{node::Node, plan::Change};
-use nodestamp_shared::{nodes::closing::closing_taint, policy::Policy};
+use nodestamp_shared::{
+    nodes::closing::{closing_taint, without_closing},
+    policy::Policy,
+};
 
 /// Nodes before and after a change, in the same order. It need not hold the unchanged ones.
 #[derive(Default)]
@@ -55,6 +58,12 @@ impl Sites {
             self.before.push(before);
             self.after.push(after);
         }
+    }
+
+    /// The same, for a node that may be closed for a drain.
+    pub fn add_change(&mut self, node: &Node, after: Site) {
+        let (before, after) = without_closing(node, Site::of(node), after);
+        self.add(before, after);
     }
 
     /// Notes that the policy makes these changes to a node, by a drain if it says so.

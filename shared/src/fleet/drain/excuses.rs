@@ -34,6 +34,7 @@ impl Fleet {
             .map(|member| member.node.name())
             .collect();
         if agreed.is_empty() {
+            self.drains.stranded.clear();
             return;
         }
         let sites = |member: &Member| {
@@ -46,7 +47,7 @@ impl Fleet {
         };
         let (before, after): (Vec<_>, Vec<_>) = self.members().map(sites).unzip();
         let stranded = workloads.stranded_pods(&before, &after, |node| agreed.contains(node));
-        self.drains.stranded.extend(stranded);
+        self.drains.stranded = stranded;
     }
 
     /// What one rollout has learnt must not excuse anything in the next.
