@@ -65,7 +65,7 @@ pub fn parse_expiry(text: &str) -> Result<Timestamp, String> {
     let at = match duration::parse(text) {
         Ok(duration) => now + duration,
         Err(_) => text.parse().map_err(
-            |_| "give a duration such as 4h, or a time with its zone such as 2030-01-05T02:00:00Z",
+            |_| "give a duration such as 4h or 48h, or a time with its zone such as 2030-01-05T02:00:00Z",
         )?,
     };
     if at <= now {

@@ -328,6 +328,11 @@ fn a_generated_value_stays_until_it_is_rotated_and_is_never_shown() {
     space.run(&format!("{line} --rotate b")).succeeds();
     assert_eq!((value("a"), value("b").len()), (a, 300));
     assert_ne!(value("b"), b);
+    let b = value("b");
+    space.run("secret apply s --rotate b").succeeds();
+    assert!(value("b") != b && value("b").len() == 300);
+    space.run("secret apply s --rotate b=8").succeeds();
+    assert_eq!(value("b").len(), 8);
     space
         .run("secret apply s --generate a --from-literal a=1")
         .exits(2)
@@ -352,6 +357,22 @@ fn a_copy_has_the_type_and_exactly_the_data_of_the_original() {
         from.0, empty.0, stale.0
     ))
     .succeeds();
+
+    let unrelated = Space::new();
+    unrelated
+        .run("secret apply db --from-literal other=1 --type example.com/own")
+        .succeeds();
+    from.run(&format!(
+        "secret copy db --to {} --overwrite=false",
+        unrelated.0
+    ))
+    .exits(1)
+    .stderr_has("it has the key other");
+    assert_eq!(unrelated.data("db"), ["other=1"]);
+    let own = format!("kubernetes.io/metadata.name={}", from.0);
+    from.run(&format!("secret copy db --to-selector {own}"))
+        .succeeds()
+        .stderr_has("no namespace matches but the original's");
 
     let line = format!("secret copy db --to-selector team={team}");
     from.run(&line)
@@ -395,16 +416,41 @@ fn expiring_lists_the_certificates_that_end_soonest_first() {
             .self_signed(&rcgen::KeyPair::generate().unwrap())
             .unwrap()
             .pem();
-        space.create_secret(&fixtures::secret(name, &[("ca.crt", &pem), ("other", "x")]));
+        let (with_bom, indented) = (format!("\u{feff}{pem}"), format!("  {pem}"));
+        let data = [
+            ("ca.crt", &*with_bom),
+            ("pasted", &indented),
+            ("other", "x"),
+        ];
+        space.create_secret(&fixtures::secret(name, &data));
     }
     let listed = space.run("secret list --expiring 30d -o name").succeeds();
     assert_eq!(listed.stdout, "secret/b\nsecret/a\n");
     space
         .run("secret list --expiring 30d")
         .stdout_has("ca.crt: expired 3 days ago")
-        .stdout_has("ca.crt: 19 days left");
+        .stdout_has("ca.crt: 19 days left")
+        .stderr_has("pasted is not a PEM certificate: BEGIN and END");
     space
         .run("secret list --expiring 30")
         .exits(2)
         .stderr_has("as in 30d");
+}
+
+#[test]
+fn a_mistyped_name_is_no_all_clear() {
+    let space = with_db();
+    let warning = "has no secret/";
+    space.run("secret uses dbb").succeeds().stderr_has(warning);
+    assert!(
+        !space
+            .run("secret uses db")
+            .succeeds()
+            .stderr
+            .contains(warning)
+    );
+    space
+        .run("secret delete db,other")
+        .succeeds()
+        .stderr_has("no Secret can be named \"db,other\"");
 }

@@ -84,6 +84,11 @@ fn show_prints_each_team_file_after_the_policy() {
     });
     let text = run(site.admin(), "policy show").succeeds().stdout;
     assert_eq!(text, format!("{MAIN}---\n# ml.yaml\n{team}"));
+    for unusable in [text, team.clone()] {
+        offline(&format!("policy check {}", file(unusable)))
+            .exits(2)
+            .stderr_has("unless this is a team file");
+    }
     let document = run(site.admin(), "policy show -o json").succeeds().json();
     assert_eq!(document["source"], "stored");
     assert_eq!(document["files"], json!({"ml.yaml": team}));

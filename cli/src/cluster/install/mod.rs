@@ -127,15 +127,22 @@ impl<'a> Install<'a> {
     /// The stored policy, paused if it is.
     pub async fn policy(&self) -> Result<Policy> {
         let Stored { policy, paused, .. } = self.stored().await?;
-        let place = format!("the ConfigMap {}/{POLICY_CONFIG_MAP}", self.namespace);
         let problem = match policy {
             Some(Ok(policy)) => return Ok(policy.with_pause(paused)),
-            Some(Err(error)) => format!("the policy in {place} is invalid: {}", error.one_line()),
-            None => format!("there is no policy in {place}"),
+            unusable => self.lack_of_policy(unusable.and_then(Result::err)),
         };
         bail!(Refused(
-            Invalid::new(problem).hint("store a policy there, or give one with -f")
+            problem.hint("store a policy there, or give one with -f")
         ))
+    }
+
+    /// That the stored policy has this `error`, or else is missing.
+    pub fn lack_of_policy(&self, error: Option<Invalid>) -> Invalid {
+        let place = format!("the ConfigMap {}/{POLICY_CONFIG_MAP}", self.namespace);
+        Invalid::new(match error {
+            Some(error) => format!("the policy in {place} is invalid: {}", error.one_line()),
+            None => format!("there is no policy in {place}"),
+        })
     }
 
     pub fn target(&self, kind: &'static str, name: &str) -> Target {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use jiff::Timestamp;
 use nodestamp_shared::fleet::ledger::{Hold, Ledger};
+use nodestamp_shared::input::printable::printable;
 use nodestamp_shared::model::node::Node;
 use nodestamp_shared::nodes::expiry::expiries;
 use nodestamp_shared::nodes::explain::{Explained, Explanation, Origin};
@@ -150,7 +151,10 @@ async fn show(
 fn print(document: &Document) {
     let explanation = &document.explanation;
     terminal::line(BOLD, format_args!("node/{}", document.node));
-    let widths = explanation.entries.iter().map(|entry| entry.entry.len());
+    let widths = explanation
+        .entries
+        .iter()
+        .map(|entry| printable(&entry.entry).chars().count());
     let width = widths
         .filter(|width| *width <= MAX_COLUMN)
         .max()
@@ -162,7 +166,11 @@ fn print(document: &Document) {
             entry.origin,
             Origin::Rule { .. } | Origin::System | Origin::SomeoneElse
         );
-        let line = format!("  {:width$}  {}", entry.entry, reason(entry, document));
+        let line = format!(
+            "  {:width$}  {}",
+            printable(&entry.entry),
+            reason(entry, document)
+        );
         terminal::line(if settled { PLAIN } else { YELLOW }, line);
     }
     for rule in &explanation.matched {

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use nodestamp_shared::policy::Policy;
 use serde_json::json;
 
 use crate::cluster::install::{Install, Stored};
 use crate::cluster::{Cluster, ConnectionArgs};
-use crate::console::exit::Exit;
+use crate::console::exit::{Exit, Refused};
 use crate::console::terminal;
 use crate::forecast::outline::PAUSED;
 use crate::report::OutputArg;
@@ -41,8 +41,10 @@ pub async fn run(args: &ShowArgs, connection: &ConnectionArgs) -> Result<Exit> {
                 ));
                 (policy, "lastGood")
             }
-            // It has the words for why there is none.
-            None => (install.policy().await?, "stored"),
+            None => {
+                let problem = install.lack_of_policy(unusable.and_then(Result::err));
+                bail!(Refused(problem.hint("store a valid policy there")))
+            }
         },
     };
     if paused {
@@ -61,4 +63,9 @@ fn print(policy: &Policy) {
         text = format!("{}\n---\n# {}\n{}", text.trim_end(), file.name, file.text);
     }
     terminal::verbatim(text.as_bytes());
+    if !policy.files().is_empty() {
+        terminal::note(
+            "to load this, save each included file beside the policy, under the name that heads it",
+        );
+    }
 }

@@ -72,7 +72,7 @@ pub async fn run(args: &ApplyArgs, connection: &ConnectionArgs) -> Result<Exit> 
     let selection = Selection::named("secret", std::slice::from_ref(&args.name))?;
     let Sources { mut values, files } = args.sources.read()?;
     let generated = args.generate.make()?;
-    for (key, value) in generated.values {
+    for (key, value) in generated.values.clone() {
         if values.insert(key.clone(), value).is_some() {
             bail!(
                 Invalid::new(format!("the key {key} is both given and generated")).hint("keep one")
@@ -98,7 +98,7 @@ pub async fn run(args: &ApplyArgs, connection: &ConnectionArgs) -> Result<Exit> 
     }
     warn_of_likely_mistakes(&edit);
 
-    let store = Store::new(&args.store, edit, generated.only_if_missing)?;
+    let store = Store::new(&args.store, edit, generated)?;
     let pipeline = Pipeline::connect(connection, &args.store.write)?;
     let found = selection.read(&pipeline.cluster, 1).await?;
     let mut report = store.run(&pipeline, &selection, found).await;

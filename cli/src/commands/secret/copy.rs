@@ -14,6 +14,7 @@ use nodestamp_shared::secrets::value::SecretValue;
 use super::store::{Store, StoreArgs};
 use crate::cluster::{ConnectionArgs, Kind, Target};
 use crate::console::exit::{Exit, Refused};
+use crate::console::terminal;
 use crate::flags::parse_name;
 use crate::pipeline::select::{Found, SelectArgs, Selection};
 use crate::pipeline::{Pipeline, not_found};
@@ -72,15 +73,20 @@ pub async fn run(args: &CopyArgs, connection: &ConnectionArgs) -> Result<Exit> {
         secret_type: secret["type"].as_str().map(str::to_owned),
         ..SecretEdit::default()
     };
-    let store = Store::new(&args.store, edit, BTreeSet::new())?;
+    let store = Store::of_copies(&args.store, edit)?;
 
     let mut namespaces: BTreeSet<_> = args.to.iter().cloned().collect();
     if let Some(matching) = matching {
-        for Found { target, object } in matching.read(cluster, 1).await? {
+        let found = matching.read(cluster, 1).await?;
+        let has_match = !found.is_empty();
+        for Found { target, object } in found {
             let is_going = object?.is_some_and(|it| it["status"]["phase"] == "Terminating");
             if !is_going && target.name != cluster.namespace() {
                 namespaces.insert(target.name);
             }
+        }
+        if has_match && namespaces.is_empty() {
+            terminal::note("no namespace matches but the original's, or ones being deleted");
         }
     }
     let selection = Selection::all("secret");

@@ -3,11 +3,13 @@
 use anyhow::Result;
 use clap::Args;
 use nodestamp_shared::input::invalid::Invalid;
+use nodestamp_shared::model::key;
 use serde_json::Value;
 
 use crate::cluster::{ConnectionArgs, Target};
 use crate::commands::consent_args::SecretConsentArgs;
 use crate::console::exit::Exit;
+use crate::console::terminal;
 use crate::flags::WriteArgs;
 use crate::pipeline::select::Selection;
 use crate::pipeline::{Pipeline, Planner, Step, Write};
@@ -32,6 +34,11 @@ pub struct DeleteArgs {
 
 pub async fn run(args: &DeleteArgs, connection: &ConnectionArgs) -> Result<Exit> {
     let selection = Selection::named("secret", &args.names)?;
+    for name in args.names.iter().filter(|name| !key::is_subdomain(name)) {
+        terminal::warn(format_args!(
+            "no Secret can be named {name:?}; give names in lower case, with spaces between them"
+        ));
+    }
     let consent = args.consent.resolve()?;
     let pipeline = Pipeline::connect(connection, &args.write)?;
     let mut report = Report::new(&args.write);

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use nodestamp_shared::input::text;
 use nodestamp_shared::model::untyped;
-use nodestamp_shared::secrets::{tls, value::SecretValue};
+use nodestamp_shared::secrets::tls::{self, Cause, Fault};
+use nodestamp_shared::secrets::value::SecretValue;
 use serde_json::{Value, json};
 
 use crate::console::terminal;
@@ -26,10 +28,17 @@ pub fn certificates(title: &str, secret: &Value, period: Duration) -> Option<(Ti
     let now = Timestamp::now();
     let mut ends = Vec::new();
     for (key, base64) in untyped::map_of(&secret["data"]) {
-        match SecretValue::decode(&base64).map(|value| tls::expiry(value.expose())) {
-            Some(Ok(end)) if end <= now + period => ends.push((end, key)),
-            Some(Err(fault)) if key == "tls.crt" => {
-                terminal::warn(format_args!("{title}: {fault}"))
+        let Some(value) = SecretValue::decode(&base64) else {
+            continue;
+        };
+        // What is no text holds no PEM.
+        let text = text::decode(value.expose()).unwrap_or_default();
+        match tls::expiry(text.as_bytes()) {
+            Ok(end) if end <= now + period => ends.push((end, key)),
+            Err(Fault::Certificate(cause)) if key == "tls.crt" || cause != Cause::Unknown => {
+                terminal::warn(format_args!(
+                    "{title}: {key} is not a PEM certificate{cause}"
+                ));
             }
             _ => {}
         }

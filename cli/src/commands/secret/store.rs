@@ -1,18 +1,16 @@
 //! Bringing Secrets to a wanted state, for `apply` and `copy`.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
 use clap::Args;
-use nodestamp_shared::edits::edit;
+use nodestamp_shared::edits::edit::{self, Overwrite};
 use nodestamp_shared::edits::restart::{OWED_ANNOTATION, Owed};
 use nodestamp_shared::edits::secret::SecretEdit;
 use nodestamp_shared::input::invalid::Invalid;
-use nodestamp_shared::model::plan::{Action, Plan};
-use nodestamp_shared::secrets::value::SecretValue;
+use nodestamp_shared::model::plan::{Action, Field, Plan};
 use serde_json::{Value, json};
 
-use super::{generate, restart};
+use super::generate::{self, Generated};
+use super::restart;
 use crate::cluster::Target;
 use crate::commands::consent_args::SecretConsentArgs;
 use crate::commands::edit::OverwriteArg;
@@ -52,18 +50,15 @@ pub struct Store<'a> {
     args: &'a StoreArgs,
     consent: Consent,
     edit: SecretEdit,
-    /// The keys of the edit that keep a value that they have.
-    only_if_missing: BTreeSet<String>,
+    generated: Generated,
+    /// Nobody has named the keys that go, so `--overwrite=false` protects those too.
+    is_copy: bool,
     /// With `--restart`.
     restart_id: Option<String>,
 }
 
 impl<'a> Store<'a> {
-    pub fn new(
-        args: &'a StoreArgs,
-        edit: SecretEdit,
-        only_if_missing: BTreeSet<String>,
-    ) -> Result<Self> {
+    pub fn new(args: &'a StoreArgs, edit: SecretEdit, generated: Generated) -> Result<Self> {
         let restart_id = args
             .restart
             .then(|| generate::random_text(RESTART_ID_LENGTH));
@@ -71,8 +66,16 @@ impl<'a> Store<'a> {
             args,
             consent: args.consent.resolve()?,
             edit,
-            only_if_missing,
+            generated,
+            is_copy: false,
             restart_id: restart_id.transpose()?,
+        })
+    }
+
+    pub fn of_copies(args: &'a StoreArgs, edit: SecretEdit) -> Result<Self> {
+        Ok(Self {
+            is_copy: true,
+            ..Self::new(args, edit, Generated::default())?
         })
     }
 
@@ -133,11 +136,7 @@ impl<'a> Store<'a> {
 
     fn edit_for(&self, secret: &Value) -> SecretEdit {
         let mut edit = self.edit.clone();
-        for key in &self.only_if_missing {
-            if let Some(value) = secret["data"][key].as_str().and_then(SecretValue::decode) {
-                edit.set.insert(key.clone(), value);
-            }
-        }
+        edit.set.extend(self.generated.given(secret));
         edit
     }
 
@@ -164,15 +163,28 @@ fn without_owed_annotation(mut plan: Plan) -> Plan {
     plan
 }
 
+fn refuse_lost_keys(plan: &Plan) -> Result<(), Invalid> {
+    let mut changes = plan.changes.iter();
+    let Some(lost) = changes.find(|it| it.field == Field::Data && it.action == Action::Remove)
+    else {
+        return Ok(());
+    };
+    let problem = Invalid::new(format!(
+        "it has the key {}, which the original lacks",
+        lost.key
+    ));
+    Err(problem.hint("leave out --overwrite=false to remove it"))
+}
+
 impl Planner for Store<'_> {
     fn plan(&self, secret: &Value) -> Result<Step, Invalid> {
         let edit = self.edit_owing_restart(secret);
         edit.check(secret)?;
-        let plan = self
-            .args
-            .overwrite
-            .get()
-            .check(without_owed_annotation(edit.plan(secret)))?;
+        let overwrite = self.args.overwrite.get();
+        let plan = overwrite.check(without_owed_annotation(edit.plan(secret)))?;
+        if self.is_copy && overwrite == Overwrite::Refuse {
+            refuse_lost_keys(&plan)?;
+        }
         let Some(obstacle) = edit.obstacle(secret) else {
             return Ok(plan.into());
         };

@@ -8,7 +8,7 @@ use nodestamp_shared::secrets::uses::SecretUse;
 use nodestamp_shared::workloads::Owner;
 use serde::Serialize;
 
-use crate::cluster::{Cluster, ConnectionArgs};
+use crate::cluster::{Cluster, ConnectionArgs, Kind, Target};
 use crate::console::{exit::Exit, terminal};
 use crate::flags::parse_name;
 use crate::pipeline::secret_users::SecretUsers;
@@ -60,6 +60,11 @@ pub async fn run(args: &UsesArgs, connection: &ConnectionArgs) -> Result<Exit> {
         uses: uses.collect(),
         complete: users.gaps.is_empty(),
     };
+    // A mistyped name has no users either. Whoever may not read Secrets still gets their answer.
+    let target = Target::new(Kind::of("Secret"), namespace, name);
+    if document.uses.is_empty() && matches!(cluster.get(&target).await, Ok(None)) {
+        terminal::warn(format_args!("the namespace {namespace} has no {target}"));
+    }
     args.output.print(&document, || {
         document.uses.iter().for_each(print);
         if document.uses.is_empty() && document.complete {

@@ -77,10 +77,13 @@ impl Policy {
             if let Ok(Head { version }) = yaml::document(&clean, "policy") {
                 check_version(&version)?;
             }
-            let hint = error
-                .hint
-                .clone()
-                .unwrap_or_else(|| "`version: 1` alone is the policy with no rules".to_owned());
+            let hint = match &error.hint {
+                Some(hint) if error.message == r#"missing field "version""# => format!(
+                    "{hint}, unless this is a team file: then save it beside the policy that includes it, and give that"
+                ),
+                Some(hint) => hint.clone(),
+                None => "`version: 1` alone is the policy with no rules".to_owned(),
+            };
             Err(error.hint(hint))
         })?;
         check_version(&written.version)?;
