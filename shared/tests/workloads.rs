@@ -132,6 +132,30 @@ fn closing_the_zone_of_a_volume_strands_only_the_pods_that_need_it() {
 }
 
 #[test]
+fn a_replica_whose_pod_is_not_there_is_judged_by_its_own_volume() {
+    let before = ["a1", "b1"].map(|name| site(name, json!({ZONE: name[..1]})));
+    let after = [
+        tainted(&before[0], "reserved:NoSchedule"),
+        before[1].clone(),
+    ];
+    let found = |replicas: usize, zones: [&str; 2], running: usize| {
+        let mut set = controller("StatefulSet", "pg", json!({}));
+        set["spec"]["replicas"] = replicas.into();
+        set["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}}]);
+        let claim = claiming(&format!("data-pg-{running}"));
+        let pod = pod(&format!("pg-{running}"), "StatefulSet/pg", "b1", claim);
+        let volumes = [volume("data-pg-0", zones[0]), volume("data-pg-1", zones[1])];
+        lines(
+            &workloads([set, pod].into_iter().chain(volumes)),
+            &before,
+            &after,
+        )
+    };
+    assert!(found(2, ["a", "b"], 1)[0].contains("(1 of its 2 pods)"));
+    assert_eq!(found(1, ["b", "a"], 0), [""; 0], "it was scaled down");
+}
+
+#[test]
 fn cordoned_and_unready_nodes_are_no_place_to_go() {
     let all = workloads([pod("web", "ReplicaSet/web-5d9c", "n1", json!({}))]);
     let mut before = ["n1", "n2", "n3"].map(|name| site(name, json!({})));

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use clap::Args;
+use nodestamp_shared::input::invalid::Invalid;
 
 use crate::cluster::ConnectionArgs;
 use crate::commands::consent_args::ConsentArgs;
@@ -9,7 +10,7 @@ use crate::commands::edit::EditArgs;
 use crate::commands::expiry::ExpiresArg;
 use crate::console::exit::Exit;
 use crate::flags::WriteArgs;
-use crate::pipeline::preview::Guard;
+use crate::pipeline::preview::{Consent, Guard};
 use crate::pipeline::rollout::DrainArgs;
 use crate::pipeline::select::{SelectArgs, Selection};
 use crate::pipeline::{Pipeline, Planner};
@@ -28,16 +29,20 @@ pub struct KeyArgs {
 }
 
 impl KeyArgs {
+    pub fn consent(&self) -> Result<Consent, Invalid> {
+        self.consent.resolve(Guard::OwnTaints)
+    }
+
     /// `drain` is `None` for a command that has no such flags.
     pub async fn carry_out(
         &self,
+        consent: Consent,
         selection: &Selection,
         planner: &dyn Planner,
         drain: Option<&DrainArgs>,
         write: &WriteArgs,
         connection: &ConnectionArgs,
     ) -> Result<Exit> {
-        let consent = self.consent.resolve(Guard::OwnTaints)?;
         let pipeline = Pipeline::connect(connection, write)?;
         let jobs = pipeline.plan(selection, planner).await?;
         self.expiry.announce(&pipeline, &jobs).await;

@@ -52,7 +52,8 @@ pub async fn run(
     };
     let mut selection = Selection::parse(objects, &args.select)?;
     args.edit.adjust(&mut selection, changes, write);
-    args.carry_out(&selection, &planner, drain, write, connection)
+    let consent = args.consent()?.limiting_every_eviction();
+    args.carry_out(consent, &selection, &planner, drain, write, connection)
         .await
 }
 

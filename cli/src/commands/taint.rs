@@ -63,6 +63,7 @@ pub async fn run(args: &TaintArgs, connection: &ConnectionArgs) -> Result<Exit> 
     args.keys.edit.adjust(&mut selection, taints, &args.write);
     args.keys
         .carry_out(
+            args.keys.consent()?,
             &selection,
             &planner,
             Some(&args.drain),

@@ -142,7 +142,7 @@ impl Saved {
             ),
             (
                 "PersistentVolume",
-                workloads.pods().any(|pod| !pod.claims.is_empty()),
+                workloads.needs_volumes(),
                 "the pods that claim one are judged without its zone",
                 &[ConsequenceId::Stranded],
             ),

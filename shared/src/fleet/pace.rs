@@ -123,7 +123,7 @@ impl Pace {
         if has_claim && self.next_turn().is_some_and(|due| due > now) {
             return None;
         }
-        if self.our_claim().is_some_and(|until| until >= now + MARGIN) {
+        if self.covers_a_write(now) {
             return self.take_node(now).map(Move::Go);
         }
         match self.their_claim() {
@@ -216,8 +216,7 @@ impl Pace {
 
     /// Whether a drain that has the turn may evict or write now, with these workloads stored as awaited.
     pub fn is_secure(&self, awaited: &BTreeMap<String, Awaited>, now: Timestamp) -> bool {
-        self.our_claim().is_some_and(|until| until >= now + MARGIN)
-            && self.stored.awaited == *awaited
+        self.covers_a_write(now) && self.stored.awaited == *awaited
     }
 
     /// The swap that makes it so, unless the claim has been lost.
@@ -260,6 +259,11 @@ impl Pace {
             false => Duration::ZERO,
         };
         Some((self.next_turn()? - lead).max(self.stands_back_until))
+    }
+
+    /// After a swap with no answer, the claim may have been handed back.
+    fn covers_a_write(&self, now: Timestamp) -> bool {
+        self.failures == 0 && self.our_claim().is_some_and(|until| until >= now + MARGIN)
     }
 
     fn has_had_its_time(&self, now: Timestamp) -> bool {

@@ -198,16 +198,14 @@ impl<'a> Record<'a> {
         expiries.get(slot)
     }
 
-    /// The slots that this record lists anew, or in a way that clean-up would treat differently.
+    /// The slots that this record lists anew, or differently.
     pub(crate) fn entered_since<'s>(
         &'s self,
         old: &'s Record,
     ) -> impl Iterator<Item = &'s Slot<'s>> {
         let entries = self.entries.iter().filter(|(slot, entry)| {
-            old.entry(slot).is_none_or(|was| {
-                (&was.value, was.gate, was.closing, &was.conditions)
-                    != (&entry.value, entry.gate, entry.closing, &entry.conditions)
-            })
+            // Even the rule's name counts: it picks the limits within which the key is cleaned up.
+            old.entry(slot) != Some(entry)
         });
         entries
             .map(|(slot, _)| slot)

@@ -193,9 +193,15 @@ impl Workloads {
         }
         let mut workloads = self.needs_of_pods();
         if idle {
+            let claiming =
+                (self.pods()).filter(|pod| pod.can_be_displaced() && !pod.claims.is_empty());
+            let present = claiming.map(|pod| (pod.namespace(), &*pod.name)).collect();
             for template in self.templates.values() {
-                let needs = || self.needs_of_template(template);
-                workloads.entry(&template.owner).or_insert_with(needs);
+                let with_pods = |groups: &mut Vec<_>| {
+                    groups.extend(self.needs_of_absentees(template, &present))
+                };
+                let entry = workloads.entry(&template.owner).and_modify(with_pods);
+                entry.or_insert_with(|| self.needs_of_template(template));
             }
         }
         let judge_workload = |(owner, groups): (&'a Owner, Vec<(Needs<'a>, usize)>)| {
@@ -241,8 +247,49 @@ impl Workloads {
 
     /// The needs of the pods that a template would make. A StatefulSet's find their old volumes.
     fn needs_of_template(&self, template: &Template) -> Vec<(Needs<'_>, usize)> {
+        let own = |ordinal| self.own_volumes(template, ordinal);
+        let later = (1..).map(own).take_while(|volumes| !volumes.is_empty());
+        let distinct: HashSet<_> = later.chain([own(0)]).collect();
+        let needs = (distinct.into_iter()).filter_map(|own| self.needs_with(template, own));
+        needs.map(|needs| (needs, 0)).collect()
+    }
+
+    /// Those of a StatefulSet's replicas whose pods are being replaced, or have not been read. Each
+    /// has volumes of its own, so the other pods do not stand for it.
+    fn needs_of_absentees(
+        &self,
+        template: &Template,
+        present: &HashSet<(&str, &str)>,
+    ) -> Vec<(Needs<'_>, usize)> {
+        let Owner {
+            namespace, name, ..
+        } = &template.owner;
+        let is_present = |ordinal| present.contains(&(&**namespace, &*format!("{name}-{ordinal}")));
+        let volumes = (0..template.replicas.unwrap_or(1))
+            .map(|ordinal| (ordinal, self.own_volumes(template, ordinal)))
+            .take_while(|(_, own)| !own.is_empty());
+        let absent = volumes.filter(|(ordinal, _)| !is_present(*ordinal));
+        absent
+            .filter_map(|(_, own)| Some((self.needs_with(template, own)?, 1)))
+            .collect()
+    }
+
+    /// The volumes that a StatefulSet's replica has by its claim templates.
+    fn own_volumes(&self, template: &Template, ordinal: usize) -> Vec<&Arc<Reach>> {
+        let owner = &template.owner;
+        let claims = template.claim_templates.iter();
+        let claims = claims.map(|claim| format!("{claim}-{}-{ordinal}", owner.name).into());
+        self.reaches_of(&owner.namespace, &claims.collect::<Vec<_>>())
+    }
+
+    /// Of the template's pod with these `own` volumes. `None` if it goes past the scheduler.
+    fn needs_with<'a>(
+        &'a self,
+        template: &Template,
+        own: Vec<&'a Arc<Reach>>,
+    ) -> Option<Needs<'a>> {
         if template.node.is_some() {
-            return Vec::new();
+            return None;
         }
         let mut placement = template.placement.clone();
         let class = template.runtime_class.as_ref();
@@ -250,22 +297,10 @@ impl Workloads {
             (placement.node_selector).extend_from_slice(&class.node_selector);
             placement.tolerations.extend_from_slice(&class.tolerations);
         }
-        let placement = Arc::new(placement);
-        let Owner {
-            namespace, name, ..
-        } = &template.owner;
-        let shared = self.reaches_of(namespace, &template.claims);
-        let own = |ordinal: usize| {
-            let claims = template.claim_templates.iter();
-            let claims = claims.map(|claim| format!("{claim}-{name}-{ordinal}").into());
-            self.reaches_of(namespace, &claims.collect::<Vec<_>>())
-        };
-        let later = (1..).map(own).take_while(|volumes| !volumes.is_empty());
-        let distinct: HashSet<_> = later.chain([own(0)]).collect();
-        let needs = |own: Vec<_>| Needs {
-            placement: placement.clone(),
-            volumes: [shared.clone(), own].concat(),
-        };
-        distinct.into_iter().map(|own| (needs(own), 0)).collect()
+        let shared = self.reaches_of(&template.owner.namespace, &template.claims);
+        Some(Needs {
+            placement: Arc::new(placement),
+            volumes: [shared, own].concat(),
+        })
     }
 }

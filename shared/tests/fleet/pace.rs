@@ -146,3 +146,25 @@ fn a_command_with_a_shorter_interval_does_not_take_every_turn() {
     }
     assert_eq!(world.count("t:NoExecute"), 2);
 }
+
+#[test]
+fn a_claim_whose_return_got_no_answer_is_not_used_again() {
+    let mut world = World::new("version: 1");
+    world.join_many("n", 2, "");
+    world.pass(60);
+    world.store_policy(
+        "{version: 1, rollout: {evictionInterval: 5s}, nodes: [{name: r, taints: {present: ['t:NoExecute']}}]}",
+    );
+    while world.made.is_empty() {
+        assert!(world.step());
+    }
+    world.loses_a_swap = true;
+    world.settle();
+    // The leader is busy until its next node is due, and a command has evicted meanwhile.
+    world.advance_to(world.now + std::time::Duration::from_secs(5));
+    world.let_a_command_evict();
+    world.pass(4);
+    assert_eq!(world.count("t:NoExecute"), 1);
+    world.pass(2);
+    assert_eq!(world.count("t:NoExecute"), 2);
+}

@@ -67,6 +67,8 @@ pub struct World {
     /// What the leader has yet to hear.
     inbox: VecDeque<Event>,
     pub fate: Box<dyn FnMut(&Write) -> Fate>,
+    /// The next swap of the turn is stored, and gets no answer.
+    pub loses_a_swap: bool,
     pub can_list: bool,
     pub can_evict: bool,
     /// Whether a controller makes a new pod for each evicted one, and it starts.
@@ -105,6 +107,7 @@ impl World {
             turn: Turn::default(),
             inbox: VecDeque::new(),
             fate: Box::new(|_| Fate::Answered),
+            loses_a_swap: false,
             can_list: true,
             can_evict: true,
             pods_start: true,
@@ -333,7 +336,10 @@ impl World {
                 if self.turn == swap.expected {
                     self.turn = Turn::read(Some(&swap.next.write()));
                 }
-                Event::Turn(Ok(self.turn.clone()))
+                Event::Turn(match std::mem::take(&mut self.loses_a_swap) {
+                    true => Err("no answer".into()),
+                    false => Ok(self.turn.clone()),
+                })
             }
             Action::Publish => {
                 self.ledger = self.fleet.ledger().write();

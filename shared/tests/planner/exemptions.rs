@@ -1,4 +1,4 @@
-//! What neither an exemption nor a window may do to protection, and how a window is written.
+//! What no exemption, window or edit of the record may do to protection, and how a window is written.
 
 use nodestamp_shared::policy::{Exemption, Policy};
 
@@ -98,4 +98,16 @@ fn rules_whose_windows_do_not_meet_do_not_contradict() {
         .lints()
     };
     assert_eq!((lints(at_age(5)).len(), lints(at_age(4)).len()), (0, 1));
+}
+
+#[test]
+fn putting_a_protected_key_down_to_another_rule_is_denied() {
+    let guard = "name: guard, protect: {taints: [pci]}";
+    let adding = rules(&["name: mark, taints: {present: ['pci:NoSchedule']}", guard]);
+    let stamped = reconcile(&adding, &node(""));
+    let renamed = stamped.to_string().replace("mark", "lenient");
+    let renamed = serde_json::from_str(&renamed).unwrap();
+    let policy = rules(&[guard]);
+    let denials = validate(&policy, &review("Node", ADMIN, &stamped, &renamed)).denials;
+    assert!(denials[0].contains("pci"), "{denials:?}");
 }

@@ -86,6 +86,10 @@ fn a_script_must_agree_only_to_the_evictions_of_its_own_taints() {
         .exits(2)
         .stderr_has("NODESTAMP_YES is neither true nor false");
 
+    for flags in ["", "--preview=false"] {
+        let line = format!("label node n1 disk- --max-evictions 0 {flags}");
+        stage.run(&line).exits(1).stderr_has("this evicts 1 pod");
+    }
     let remove = r#"[{"op":"remove","path":"/metadata/labels/disk"}]"#;
     stage
         .run(&format!("patch node n1 --max-evictions 0 -p {remove}"))

@@ -53,6 +53,8 @@ fn it_renders_the_same_every_time_and_no_ca_bundle() {
         json!({}),
         built_in_options(),
         json!({"certManager": {"enabled": true}}),
+        // As a subchart, and with keys that are left empty.
+        json!({"enabled": true, "priorityClassName": null, "podLabels": null, "secrets": {"excludeNamespaces": null}}),
     ] {
         let rendered = template(&values).succeeds().stdout;
         assert_eq!(rendered, template(&values).succeeds().stdout);
@@ -74,6 +76,7 @@ fn a_mistaken_value_is_refused_by_name() {
         (json!({"webhook": {"url": "http://example.com"}}), "url"),
         (json!({"policy": {"version": 1}}), "policy"),
         (json!({"adminPort": 8443}), "adminPort"),
+        (json!({"webhook": {"servicePort": 8080}}), "servicePort"),
         (json!({"tolerations": "all"}), "tolerations"),
         // No cluster is asked here, so none serves MutatingAdmissionPolicy.
         (

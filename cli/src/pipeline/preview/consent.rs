@@ -108,6 +108,8 @@ pub enum Guard {
 pub struct Consent {
     yes: bool,
     max_evictions: Option<usize>,
+    /// That limit also counts the deletions that the guard leaves out.
+    limits_every_eviction: bool,
     fail_on: FailOn,
     /// Whether to look beyond evictions.
     looks: bool,
@@ -140,6 +142,16 @@ impl Consent {
         }
     }
 
+    /// For a command that adds no taint itself, and whose `--max-evictions` would else count nothing.
+    pub fn limiting_every_eviction(self) -> Self {
+        let has_limit = self.max_evictions.is_some();
+        Self {
+            limits_every_eviction: has_limit,
+            looks: self.looks || has_limit,
+            ..self
+        }
+    }
+
     /// Spares the preview the lists that the caller has just made, as in [`Preview::take`].
     pub fn given(self, running: Option<Workloads>) -> Self {
         Self {
@@ -157,6 +169,7 @@ impl Consent {
         Self {
             yes: args.yes,
             max_evictions: args.max_evictions,
+            limits_every_eviction: false,
             fail_on: FailOn::default(),
             looks: false,
             guard: Guard::OwnTaints,
@@ -245,7 +258,7 @@ impl Consent {
         besides: Option<String>,
         write: &WriteArgs,
     ) -> Result<(), Invalid> {
-        let (preview, guarded) = (&previewed.preview, previewed.guarded_evictions);
+        let preview = &previewed.preview;
         show(jobs, preview, write);
         let refusal = |cause: &str| Invalid::new(format!("refused: {cause}; nothing was changed"));
         if let Err(failure) = self.fail_on.check(preview, &[], &[]) {
@@ -255,7 +268,10 @@ impl Consent {
             });
         }
 
-        let is_listed = preview.unlisted.is_none();
+        let (guarded, is_listed) = match self.limits_every_eviction {
+            true => (evictions_of(jobs), !preview.is_blind_to_deletions()),
+            false => (previewed.guarded_evictions, preview.unlisted.is_none()),
+        };
         let deletions = |pods| match (is_listed, pods) {
             (false, _) => Some("may evict pods that could not be listed".to_owned()),
             (true, 0) => None,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use nodestamp_shared::edits::user_patch;
 use nodestamp_shared::model::plan::{Change, Field};
 use nodestamp_shared::model::{gate::GateFacts, node::Node};
-use nodestamp_shared::workloads::{Site, Workloads};
+use nodestamp_shared::workloads::{ConsequenceId, Site, Workloads};
 use nodestamp_shared::{nodes::node_plan::Scope, policy::Policy};
 use serde::Deserialize;
 
@@ -179,7 +179,7 @@ pub(super) async fn everything(
     let guarded_evictions = guarded.values().map(Vec::len).sum();
     if guard == Guard::OwnTaints && draining.is_none() {
         // Only the user's own `NoExecute` taints need consent, and pods alone tell what those evict.
-        let needs_consent = !before.is_empty() && preview.is_blind_to_evictions();
+        let needs_consent = !before.is_empty() && preview.is_blind_to(ConsequenceId::Evicted);
         if !needs_consent {
             preview.unlisted = None;
         }

@@ -240,8 +240,12 @@ impl Preview {
         Some(&gaps.find(|gap| !gap.blind_to.is_empty())?.message)
     }
 
-    fn is_blind_to_evictions(&self) -> bool {
-        (self.gaps.iter()).any(|gap| gap.blind_to.contains(&ConsequenceId::Evicted))
+    fn is_blind_to(&self, id: ConsequenceId) -> bool {
+        (self.gaps.iter()).any(|gap| gap.blind_to.contains(&id))
+    }
+
+    fn is_blind_to_deletions(&self) -> bool {
+        self.is_blind_to(ConsequenceId::Evicted) || self.is_blind_to(ConsequenceId::Deselected)
     }
 
     fn of_id(&self, id: ConsequenceId) -> impl Iterator<Item = &Consequence> {

@@ -72,7 +72,7 @@ namespaceSelector:
   matchExpressions:
     - key: kubernetes.io/metadata.name
       operator: NotIn
-      values: {{ append .Values.secrets.excludeNamespaces .Release.Namespace | uniq | toJson }}
+      values: {{ append (.Values.secrets.excludeNamespaces | default list) .Release.Namespace | uniq | toJson }}
 matchConditions:
   - name: not-a-helm-release
     expression: >-

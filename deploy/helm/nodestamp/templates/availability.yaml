@@ -11,7 +11,7 @@ spec:
     matchLabels:
       {{- include "nodestamp.selector" . | nindent 6 }}
 {{- end }}
-{{- if hasPrefix "system-" .Values.priorityClassName }}
+{{- if hasPrefix "system-" (.Values.priorityClassName | default "") }}
 ---
 # Outside kube-system, GKE admits a pod of a system priority class only where a quota covers it.
 apiVersion: v1

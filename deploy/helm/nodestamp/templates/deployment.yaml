@@ -1,6 +1,8 @@
 {{- $host := ternary (printf "[%s]" .Values.listenAddress) .Values.listenAddress (contains ":" .Values.listenAddress) -}}
 {{- if eq (int .Values.webhook.port) (int .Values.adminPort) }}
 {{- fail "webhook.port and adminPort must differ" }}
+{{- else if eq (int .Values.webhook.servicePort) (int .Values.adminPort) }}
+{{- fail "webhook.servicePort and adminPort must differ" }}
 {{- end -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -21,7 +23,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "nodestamp.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "nodestamp.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
