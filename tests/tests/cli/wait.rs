@@ -178,8 +178,13 @@ fn a_complete_job_stays_ready_when_its_spec_is_patched() {
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]});
     let job = json!({"metadata": {"name": "j"}, "spec": {"template": {"spec": pod}}});
     admin().create(&jobs, &job).succeeds();
-    let conditions =
-        ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
+    let holds = |kind| json!({"type": kind, "status": "True"});
+    // 1.30 refuses `SuccessCriteriaMet` on this Job, and newer servers require it.
+    let conditions = if admin().get("/version").succeeds()["minor"] == "30" {
+        vec![holds("Complete")]
+    } else {
+        vec![holds("SuccessCriteriaMet"), holds("Complete")]
+    };
     let time = "2026-01-01T00:00:00Z";
     let done = json!({"conditions": conditions, "succeeded": 1, "startTime": time, "completionTime": time});
     report(&format!("{jobs}/j"), done);
