@@ -104,6 +104,10 @@ impl Command {
 /// Parses the command line, or prints the help or the error and says how to exit.
 pub fn read(args: impl IntoIterator<Item = OsString>) -> Result<Line, Exit> {
     let args: Vec<OsString> = args.into_iter().collect();
+    // Laying out the help takes as long as parsing, and a line that parses needs none.
+    if let Ok(line) = Line::try_parse_from(&args) {
+        return Ok(line);
+    }
     let mut command = help::arrange(Line::command());
     let program = args.first().and_then(|arg| Path::new(arg).file_stem());
     if program.is_some_and(|name| name == "kubectl-nodestamp") {

@@ -18,7 +18,7 @@ pub(crate) mod wait;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::OptionFuture, stream};
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::workloads::Resource;
 
@@ -77,7 +77,9 @@ impl<'a> Pipeline<'a> {
         mut jobs: Vec<Job<'_>>,
         report: &mut Report,
     ) {
-        match (consent.obtain(&self.cluster, &mut jobs, self.args, report)).await {
+        let user = OptionFuture::from(jobs.iter().any(|it| self.signs(it)).then(|| self.user()));
+        let consent = consent.obtain(&self.cluster, &mut jobs, self.args, report);
+        match tokio::join!(consent, user).0 {
             Ok(_) => self.write(jobs, report).await,
             Err(refusal) => Self::refuse(jobs, refusal, report),
         }

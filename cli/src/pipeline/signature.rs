@@ -79,7 +79,7 @@ impl Pipeline<'_> {
     }
 
     /// Who the cluster takes us for. If it does not say, the write is made all the same.
-    async fn user(&self) -> &Option<String> {
+    pub(super) async fn user(&self) -> &Option<String> {
         let ask = async || self.cluster.user_name().await.ok();
         self.signature.user.get_or_init(ask).await
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nodestamp_tests::net::{Listener, Port};
-use nodestamp_tests::{Cluster, Output, Run, scratch_file, unique};
+use nodestamp_tests::{Cluster, Output, Run, fixtures, paths, scratch_file, unique};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
 use crate::stage::{Space, admin, command, node, run};
 
@@ -233,4 +233,38 @@ fn kubectl_runs_it_as_a_plugin() {
         .output()
         .succeeds();
     assert_eq!(admin().taints(&name), ["a:NoSchedule"]);
+}
+
+#[test]
+fn requests_share_one_connection_and_one_that_falls_silent_is_replaced() {
+    let name = node(&[], &[]);
+    let padding = json!({"metadata": {"annotations": {"padding": "x".repeat(20_000)}}});
+    (admin().merge_patch(&paths::node(&name), &padding)).succeeds();
+    let address = admin().url().trim_start_matches("https://");
+    let connections = Arc::new(AtomicUsize::new(0));
+    let counted = connections.clone();
+    let relay = Listener::start(move |mut client| {
+        // The first passes the handshake, and a part of the node.
+        let limit = match counted.fetch_add(1, Ordering::SeqCst) {
+            0 => 10_000,
+            _ => u64::MAX,
+        };
+        async move {
+            let mut server = tokio::net::TcpStream::connect(address).await.unwrap();
+            let ((mut asked, mut answers), (answered, mut asks)) = (client.split(), server.split());
+            let mut answered = answered.take(limit);
+            let _ = tokio::join!(
+                tokio::io::copy(&mut asked, &mut asks),
+                tokio::io::copy(&mut answered, &mut answers)
+            );
+        }
+    });
+    let server = format!("--server https://{}", relay.address());
+    run(
+        admin(),
+        &format!("taint {name} a:NoSchedule --yes {server}"),
+    )
+    .succeeds();
+    assert_eq!(fixtures::taints(&admin().node(&name)), ["a:NoSchedule"]);
+    assert_eq!(connections.load(Ordering::SeqCst), 2);
 }

@@ -2,6 +2,7 @@
 //! outside, which `tls` needs, and no login for a SOCKS proxy.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use http::HeaderValue;
@@ -24,6 +25,8 @@ use super::proxy::{Proxy, Sockets};
 use super::tls::{self, ClientCertificate};
 
 const AGENT: &str = concat!("nodestamp/", env!("CARGO_PKG_VERSION"));
+/// Requests share one connection, so one that has died without a word must be found out.
+const PING: Duration = Duration::from_secs(5);
 
 /// How to reach one server.
 pub struct Route {
@@ -50,7 +53,10 @@ impl Route {
         let agent = HeaderValue::from_static(AGENT);
         config.headers.push((USER_AGENT, agent));
         let http = legacy::Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
             .pool_timer(TokioTimer::new())
+            .http2_keep_alive_interval(PING)
+            .http2_keep_alive_timeout(PING)
             .build(self.connector(login)?);
         let service = ServiceBuilder::new()
             .layer(config.base_uri_layer())
@@ -64,7 +70,7 @@ impl Route {
 
     fn connector(&self, login: &Login) -> Result<HttpsConnector<Sockets>> {
         let tls = tls::config(&self.config, login.certificate.clone());
-        let tls = Arc::new(tls.context("cannot set up TLS")?);
+        let mut tls = tls.context("cannot set up TLS")?;
         let names: Arc<dyn ResolveServerName + Send + Sync> = match &self.config.tls_server_name {
             Some(name) => {
                 let name = ServerName::try_from(name.clone()).map_err(|_| {
@@ -81,14 +87,19 @@ impl Route {
         tcp.set_nodelay(true);
         let sockets = match &self.proxy {
             // As in Go, an https:// proxy is checked with the server's TLS settings.
-            Some(proxy) => {
-                proxy.tunnel(HttpsConnector::new(tcp, tls.clone(), false, names.clone()))
-            }
+            Some(proxy) => proxy.tunnel(HttpsConnector::new(
+                tcp,
+                Arc::new(tls.clone()),
+                false,
+                names.clone(),
+            )),
             None => Sockets::new(
                 tcp.map_response(MaybeHttpsStream::Http)
                     .map_err(BoxError::from),
             ),
         };
-        Ok(HttpsConnector::new(sockets, tls, false, names))
+        // A preview sends several requests at once, and a handshake costs more than any of them.
+        tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Ok(HttpsConnector::new(sockets, Arc::new(tls), false, names))
     }
 }

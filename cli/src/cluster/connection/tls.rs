@@ -8,6 +8,7 @@ use kube::client::ConfigExt;
 use nodestamp_shared::input::invalid::Invalid;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs, ring};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
@@ -28,6 +29,8 @@ fn provider() -> CryptoProvider {
     CryptoProvider {
         signature_verification_algorithms: aws_lc_rs::default_provider()
             .signature_verification_algorithms,
+        // The first is the one that is used. ring's own, P-384, costs both ends ten times as much.
+        kx_groups: vec![X25519, SECP256R1, SECP384R1],
         ..ring::default_provider()
     }
 }

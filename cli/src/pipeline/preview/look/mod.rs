@@ -5,27 +5,25 @@
 //! elsewhere, and one other node. Whatever finds a place among those is settled. It reads more
 //! only while something seems to be left without one.
 
+mod nodes;
 mod room;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use nodestamp_shared::model::node::Node;
-use nodestamp_shared::workloads::{ConsequenceId, Resource, Shift, Site, Workloads};
-use serde::Deserialize;
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
+use nodestamp_shared::workloads::{ConsequenceId, Resource, Shift, Workloads};
 use serde_json::value::RawValue;
 
 use super::findings::{Gap, OF_PODS, Preview};
 use super::shifts::{Shifts, gains_no_execute};
-use crate::cluster::{ApiError, Cluster, Filter, Freshness, Kind, Target};
+use crate::cluster::{ApiError, Cluster, Filter, Freshness, Kind};
 use crate::pipeline::references::Search;
 
 /// For more nodes or namespaces than this, one list of all pods costs less than a list for each.
 const MAX_LISTS: usize = 32;
-/// How many nodes that resemble a changed one are tried before all are listed.
-const SIMILAR_NODES: usize = 5;
+const LISTS_AT_ONCE: usize = 8;
 /// How long the search for `referenced` may take.
 const SEARCH_TIME: Duration = Duration::from_secs(5);
 
@@ -86,7 +84,10 @@ impl<'a> Look<'a> {
     async fn at_evictions(mut self) -> Preview {
         self.read_daemon_sets().await;
         let at_risk = self.nodes_at_risk();
-        self.read_pods_on(&at_risk).await;
+        self.has_all_pods = at_risk.len() > MAX_LISTS;
+        if let Err(error) = self.read_pods_on(&at_risk).await {
+            self.cannot_list_pods(&error);
+        }
         self.read_budgets().await;
         let mut preview = Preview::of(&self.workloads.borrow(), &self.shifts);
         let goes = |id| matches!(id, ConsequenceId::Evicted | ConsequenceId::Deselected);
@@ -103,24 +104,11 @@ impl<'a> Look<'a> {
     }
 
     pub async fn at_everything(&mut self) {
-        let narrowed = self.shifts.narrowed();
-        let mut nodes: Vec<_> = narrowed.map(|shift| shift.name().to_string()).collect();
-        if nodes.is_empty() {
+        if self.shifts.narrowed().next().is_none() {
             return;
         }
-        let total = self.read_first_node().await;
         self.read_daemon_sets().await;
-        // A pod that waits for a node has the empty name for it.
-        nodes.push(String::new());
-        self.has_all_pods = total.is_some_and(|total| total <= MAX_LISTS);
-        // Consent to evictions rests on the latest pods. A warning can do with those of a moment ago.
-        if !self.has_all_pods && nodes.len() <= MAX_LISTS && self.nodes_at_risk().is_empty() {
-            self.freshness = Freshness::Cached;
-        }
-        if self.read_pods_on(&nodes).await {
-            self.read_templates().await;
-            self.read_volumes().await;
-        }
+        let total = self.read_the_start().await;
         if !self.shifts.complete && self.is_in_doubt() {
             self.read_more_nodes().await;
         }
@@ -133,6 +121,46 @@ impl<'a> Look<'a> {
             self.read_version().await;
         }
         self.read_budgets().await;
+    }
+
+    /// Reads all at once what every look starts with. Returns how many nodes the cluster has.
+    async fn read_the_start(&mut self) -> Option<usize> {
+        let narrowed = self.shifts.narrowed().map(|shift| shift.name().to_string());
+        // A pod that waits for a node has the empty name for it.
+        let nodes = Vec::from_iter(narrowed.chain([String::new()]));
+        let is_small = |nodes: usize| nodes <= MAX_LISTS;
+        self.has_all_pods =
+            !is_small(nodes.len()) || (self.shifts.complete && is_small(self.shifts.all.len()));
+        // Consent to evictions rests on the latest pods. The rest can do with those of a moment ago.
+        if !self.has_all_pods && self.nodes_at_risk().is_empty() {
+            self.freshness = Freshness::Cached;
+        }
+        let at_first = self.workloads().clone();
+        let ((first, total), mut pods, templates) = tokio::join!(
+            self.first_node(),
+            self.read_pods_on(&nodes),
+            self.read_controllers()
+        );
+        first.into_iter().for_each(|node| self.shifts.add(node));
+        self.shifts.complete = total.is_some_and(|total| total <= self.shifts.all.len());
+        if pods.is_ok() && !self.has_all_pods && !self.is_given && total.is_some_and(is_small) {
+            (self.has_all_pods, self.freshness) = (true, Freshness::Latest);
+            self.workloads.get_mut().retain_pods(|_| false);
+            pods = self.read(Resource::PODS, Filter::default()).await;
+        }
+        if let Err(error) = pods {
+            // Without the pods, every template would seem to have none.
+            self.workloads = at_first.into();
+            self.cannot_list_pods(&error);
+            return total;
+        }
+        if let Err((resource, error)) = templates {
+            self.cannot_list(resource.plural, &error, &[]);
+        } else if self.workloads().needs_runtime_classes() {
+            self.read_all(Resource::RUNTIME_CLASSES, &[]).await;
+        }
+        self.read_volumes().await;
+        total
     }
 
     pub async fn finish(self) -> Preview {
@@ -204,28 +232,26 @@ impl<'a> Look<'a> {
         }]);
     }
 
-    async fn read_pods(&mut self, mut filters: Vec<Filter<'_>>) -> Result<(), ApiError> {
-        self.has_all_pods |= filters.len() > MAX_LISTS;
+    /// It reads them all if it is meant to have all.
+    async fn read_pods(&self, mut filters: Vec<Filter<'_>>) -> Result<(), ApiError> {
         if self.has_all_pods {
             filters = vec![Filter::default()];
         }
-        // A new connection costs more than a short list, so a few lists share one.
-        let at_once = filters.len().div_ceil(3).max(1);
         let lists = stream::iter(filters).map(|filter| self.read(Resource::PODS, filter));
-        lists.buffer_unordered(at_once).try_collect().await
+        lists.buffer_unordered(LISTS_AT_ONCE).try_collect().await
     }
 
-    /// Returns whether it could.
-    async fn read_pods_on(&mut self, nodes: &[String]) -> bool {
+    async fn read_pods_on(&self, nodes: &[String]) -> Result<(), ApiError> {
         let fields: Vec<_> = (nodes.iter().map(|node| format!("spec.nodeName={node}"))).collect();
         let filters = fields.iter().map(|fields| Filter {
             fields: Some(fields),
             ..Filter::default()
         });
-        let Err(error) = self.read_pods(filters.collect()).await else {
-            return true;
-        };
-        self.cannot_list("pods", &error, OF_PODS);
+        self.read_pods(filters.collect()).await
+    }
+
+    fn cannot_list_pods(&mut self, error: &ApiError) {
+        self.cannot_list("pods", error, OF_PODS);
         self.preview.has_unlisted |= !self.nodes_at_risk().is_empty();
         // A `NoExecute` taint is meant to delete pods, so it takes consent even from one who cannot see them.
         if error.is_forbidden() && self.shifts.all.iter().any(gains_no_execute) {
@@ -235,7 +261,6 @@ impl<'a> Look<'a> {
                 needs_consent: true,
             });
         }
-        false
     }
 
     /// The nodes whose change is of a kind that deletes pods.
@@ -259,14 +284,15 @@ impl<'a> Look<'a> {
         }
     }
 
-    async fn read_templates(&mut self) {
-        for resource in Resource::TEMPLATES {
-            let is_needed =
-                resource != Resource::RUNTIME_CLASSES || self.workloads().needs_runtime_classes();
-            if is_needed && !self.read_all(resource, &[]).await {
-                return;
-            }
-        }
+    /// Fails with the first kind that cannot be listed.
+    async fn read_controllers(&self) -> Result<(), (Resource, ApiError)> {
+        let controllers = Resource::TEMPLATES.into_iter();
+        let controllers = controllers.filter(|it| *it != Resource::RUNTIME_CLASSES);
+        let read = async |resource| {
+            let read = self.read(resource, Filter::default()).await;
+            read.map_err(|error| (resource, error))
+        };
+        join_all(controllers.map(read)).await.into_iter().collect()
     }
 
     async fn read_volumes(&mut self) {
@@ -293,101 +319,6 @@ impl<'a> Look<'a> {
         }
     }
 
-    /// Whether something was found that an unread node could refute.
-    fn is_in_doubt(&self) -> bool {
-        self.workloads()
-            .leaves_something_without_a_node(&self.shifts.all)
-            || !self.shifts.vanishing().is_empty()
-    }
-
-    /// Returns how many nodes the cluster has, if that is known.
-    async fn read_first_node(&mut self) -> Option<usize> {
-        if self.shifts.complete {
-            return Some(self.shifts.all.len());
-        }
-        let add = |node: &RawValue| add_unchanged(&mut self.shifts, node);
-        // A failure matters only if the nodes are needed, and then they are asked for again.
-        let total = self.cluster.first(&Kind::of("Node"), add).await.ok()??;
-        self.shifts.complete = total <= self.shifts.all.len();
-        Some(total)
-    }
-
-    /// Stops when `is_enough`, and returns whether it did.
-    async fn read_similar_nodes(
-        &mut self,
-        is_enough: impl Fn(&Self) -> bool,
-    ) -> Result<bool, ApiError> {
-        let (kind, labels) = (Kind::of("Node"), self.similar_nodes());
-        let filter = Filter {
-            labels: labels.as_deref(),
-            ..Filter::default()
-        };
-        for name in self
-            .cluster
-            .some_names(&kind, filter, SIMILAR_NODES)
-            .await?
-        {
-            if self.shifts.has(&name) {
-                continue;
-            }
-            // Read afresh: the command before this one may have just closed it.
-            let object = self
-                .cluster
-                .get(&Target::new(kind.clone(), "", &name))
-                .await?;
-            if let Some(node) = object.and_then(|object| Node::deserialize(object).ok()) {
-                self.shifts.add(Shift::unchanged(Site::of(&node)));
-            }
-            if is_enough(self) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    async fn read_more_nodes(&mut self) {
-        let is_settled = |look: &Self| !look.is_in_doubt();
-        if self.has_all_pods || !self.read_similar_nodes(is_settled).await.unwrap_or(false) {
-            self.read_all_nodes().await;
-        }
-    }
-
-    async fn read_all_nodes(&mut self) {
-        let kind = Kind::of("Node");
-        let add = |node: &RawValue| add_unchanged(&mut self.shifts, node);
-        match self
-            .cluster
-            .for_each_raw(&kind, Filter::default(), add)
-            .await
-        {
-            Ok(_) => self.shifts.complete = true,
-            Err(error) => self.cannot_list(
-                "nodes",
-                &error,
-                &[
-                    ConsequenceId::Closed,
-                    ConsequenceId::Stranded,
-                    ConsequenceId::NoRoom,
-                    ConsequenceId::Referenced,
-                ],
-            ),
-        }
-    }
-
-    /// A selector for the nodes that no workload can tell from the first changed one, but by name.
-    fn similar_nodes(&self) -> Option<String> {
-        let Shift { before, after, .. } = self.shifts.narrowed().next()?;
-        let workloads = self.workloads();
-        let read = workloads.label_keys();
-        let matters = |key: &str| read.contains(key) || after.labels.get(key).is_none();
-        let labels = before.labels.iter();
-        let labels = labels.filter(|(key, _)| matters(key) && *key != "kubernetes.io/hostname");
-        let parts: Vec<_> = labels
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect();
-        (!parts.is_empty()).then(|| parts.join(","))
-    }
-
     /// A workload's other pods tell whether a replica is left, and whether it has no pod at all.
     async fn read_the_rest_of_affected_workloads(&mut self) {
         if self.has_all_pods {
@@ -408,6 +339,7 @@ impl<'a> Look<'a> {
         let namespaces: BTreeSet<_> = stranded
             .chain(going.map(|pod| pod.namespace.as_str()))
             .collect();
+        self.has_all_pods = namespaces.len() > MAX_LISTS;
         let filters = namespaces.into_iter().map(|namespace| Filter {
             namespace: Some(namespace),
             ..Filter::default()
@@ -424,10 +356,4 @@ impl<'a> Look<'a> {
             self.read_more_nodes().await;
         }
     }
-}
-
-fn add_unchanged(shifts: &mut Shifts, node: &RawValue) -> serde_json::Result<()> {
-    let site = Site::of(&serde_json::from_str::<Node>(node.get())?);
-    shifts.add(Shift::unchanged(site));
-    Ok(())
 }

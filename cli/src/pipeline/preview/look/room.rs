@@ -5,7 +5,7 @@
 
 use nodestamp_shared::workloads::{ConsequenceId, Resource, Room, Site, Unseated};
 
-use super::{Look, SIMILAR_NODES};
+use super::{Look, nodes::SIMILAR_NODES};
 use crate::cluster::Filter;
 
 /// On a cluster with more nodes, a note is not worth the minute that listing it all can take.
