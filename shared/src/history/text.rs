@@ -41,7 +41,8 @@ pub(super) fn joined<'a>(entries: &'a [impl AsRef<str>], room: usize) -> Option<
             *count += 1;
             *count
         });
-        counts.min().is_none_or(|it| it <= MAX_CHANGES_OF_A_KEY)
+        entries.len() <= MAX_CHANGES_OF_A_KEY
+            || counts.min().is_none_or(|it| it <= MAX_CHANGES_OF_A_KEY)
     };
     let mut size = VERSION.len();
     let fits = |entry: &&str| {
