@@ -8,6 +8,8 @@ use super::{
     ledger::Hold,
     turn::{Turn, TurnSwap},
 };
+use serde_json::value::RawValue;
+
 use crate::{
     model::{
         gate::DaemonSetName,
@@ -87,9 +89,19 @@ pub struct Listing {
     pub fields: Option<String>,
     /// A label selector.
     pub labels: Option<String>,
+    /// The API server's cache may answer it, however far behind that is. Only for pods.
+    pub is_cached: bool,
 }
 
 impl Listing {
+    /// Adds one item of its answer.
+    pub fn add(&self, item: &RawValue, workloads: &mut Workloads) -> serde_json::Result<()> {
+        match self.is_cached {
+            true => serde_json::from_str(item.get()).map(|pod| workloads.add_sighted(pod)),
+            false => workloads.add_json(self.resource, item),
+        }
+    }
+
     pub(super) fn in_namespace(resource: Resource, namespace: &str) -> Self {
         Self {
             namespace: Some(namespace.to_owned()),
@@ -106,6 +118,7 @@ impl From<Resource> for Listing {
             namespace: namespace.map(str::to_owned),
             fields: fields.map(str::to_owned),
             labels: None,
+            is_cached: false,
         }
     }
 }

@@ -30,15 +30,18 @@ use super::{
 use crate::model::taint::Effect;
 
 /// What runs in a cluster. It answers from what it was given, so DaemonSets alone are enough for
-/// [`Workloads::deselects`], and one node's pods for [`Workloads::displaced`].
+/// [`Workloads::deselects`], and one node's pods for [`Workloads::displaced`]. A clone shares the large
+/// parts until one of the two changes them.
 #[derive(Clone, Debug, Default)]
 pub struct Workloads {
     /// By node, with those that have none under the empty name. Each list is ordered by namespace
-    /// and name, and shared with clones until one changes it.
+    /// and name.
     pods: BTreeMap<Arc<str>, Arc<Vec<Pod>>>,
+    /// Those that only the API server's cache has shown. Nothing is judged by them.
+    sighted: Vec<Pod>,
     pub(super) daemon_sets: BTreeMap<Owner, Template>,
     /// Those of other controllers.
-    pub(super) templates: BTreeMap<Owner, Template>,
+    pub(super) templates: Arc<BTreeMap<Owner, Template>>,
     pub(super) runtime_classes: BTreeMap<String, Placement>,
     /// By namespace and claim: the volumes that only some nodes can reach.
     pub(super) volumes: BTreeMap<String, BTreeMap<String, Arc<Reach>>>,
@@ -50,14 +53,20 @@ pub struct Workloads {
     pub(super) namespaces: BTreeMap<String, Labels>,
     pub(super) storage: Storage,
     pub(super) pools: Pools,
-    pub(super) demands: HashSet<Arc<Demand>>,
     /// By namespace and claim: the volumes that pods on several nodes can use at once.
     shared_volumes: HashSet<(String, String)>,
     /// By namespace: the values of `pod-template-hash` that Services select.
     served_hashes: HashSet<(String, String)>,
-    mobilities: HashSet<Arc<Mobility>>,
     /// Of Kubernetes. `None` is taken for the newest.
     minor_version: Option<u32>,
+    pub(super) distinct: Arc<Distinct>,
+}
+
+/// One of each part that objects have in common.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Distinct {
+    pub demands: HashSet<Arc<Demand>>,
+    mobilities: HashSet<Arc<Mobility>>,
     owners: HashSet<Arc<Owner>>,
     placements: HashSet<Arc<Placement>>,
     labels: HashSet<Labels>,
@@ -107,16 +116,17 @@ impl Workloads {
         if pod.finished {
             return;
         }
-        share(&mut self.demands, &mut pod.demand);
+        let distinct = Arc::make_mut(&mut self.distinct);
+        share(&mut distinct.demands, &mut pod.demand);
         if pod.mirror {
             let mirrors = self.mirrors.entry(pod.node.clone()).or_default();
             mirrors.insert(pod.name.clone(), pod);
             return;
         }
-        share(&mut self.owners, &mut pod.owner);
-        share(&mut self.placements, &mut pod.placement);
-        share(&mut self.labels, &mut pod.labels);
-        share(&mut self.mobilities, &mut pod.mobility);
+        share(&mut distinct.owners, &mut pod.owner);
+        share(&mut distinct.placements, &mut pod.placement);
+        share(&mut distinct.labels, &mut pod.labels);
+        share(&mut distinct.mobilities, &mut pod.mobility);
         let node = self.pods.entry(pod.node.clone());
         pod.node = node.key().clone();
         let pods = Arc::make_mut(node.or_default());
@@ -125,6 +135,17 @@ impl Workloads {
             Ok(index) => pods[index] = pod,
             Err(index) => pods.insert(index, pod),
         }
+    }
+
+    /// Notes a pod that may have changed or gone since, unless [`Self::pods`] would lack it.
+    pub fn add_sighted(&mut self, pod: Pod) {
+        if !pod.finished && !pod.mirror {
+            self.sighted.push(pod);
+        }
+    }
+
+    pub(crate) fn take_sighted(&mut self) -> Vec<Pod> {
+        std::mem::take(&mut self.sighted)
     }
 
     /// Keeps only the pods for which `keep` is true.
@@ -146,9 +167,9 @@ impl Workloads {
         let uids: HashSet<_> = fresh.pods().map(|pod| &pod.uid).collect();
         self.retain_pods(|pod| !has_pod(pod) && !uids.contains(&pod.uid));
         fresh.pods().for_each(|pod| self.add_pod(pod.clone()));
-        self.templates
-            .retain(|owner, _| owner.is_job() || !has_namespace(&owner.namespace));
-        self.templates.extend(fresh.templates);
+        let templates = Arc::make_mut(&mut self.templates);
+        templates.retain(|owner, _| owner.is_job() || !has_namespace(&owner.namespace));
+        templates.extend(Arc::unwrap_or_clone(fresh.templates));
         self.budgets
             .retain(|budget| !has_namespace(&budget.namespace));
         fresh
@@ -167,7 +188,7 @@ impl Workloads {
     pub fn add_template(&mut self, template: Template) {
         let templates = match template.owner.is_daemon_set() {
             true => &mut self.daemon_sets,
-            false => &mut self.templates,
+            false => Arc::make_mut(&mut self.templates),
         };
         templates.insert(template.owner.clone(), template);
     }
@@ -179,7 +200,7 @@ impl Workloads {
             && volume.reach != Reach::default()
         {
             let mut reach = Arc::new(volume.reach);
-            share(&mut self.reaches, &mut reach);
+            share(&mut Arc::make_mut(&mut self.distinct).reaches, &mut reach);
             let claims = self.volumes.entry(namespace).or_default();
             claims.insert(claim, reach);
         }
@@ -271,7 +292,7 @@ impl Workloads {
 
     /// The labels by which workloads, other than DaemonSets' templates, and volumes choose nodes.
     pub fn label_keys(&self) -> HashSet<&str> {
-        let reaches = self.reaches.iter().chain(self.storage.reaches());
+        let reaches = self.distinct.reaches.iter().chain(self.storage.reaches());
         let of_volumes = reaches.flat_map(|reach| reach.expressions());
         let of_pods = self.distinct_placements().flat_map(Placement::label_keys);
         (of_volumes.map(|part| part.key.as_str()).chain(of_pods)).collect()
@@ -311,7 +332,11 @@ impl Workloads {
 
     fn distinct_placements(&self) -> impl Iterator<Item = &Placement> {
         let templates = self.templates.values().map(|template| &template.placement);
-        self.placements.iter().map(Arc::as_ref).chain(templates)
+        self.distinct
+            .placements
+            .iter()
+            .map(Arc::as_ref)
+            .chain(templates)
     }
 
     /// Where the volumes of these claims can be reached, or made.

@@ -15,7 +15,7 @@ pub struct Mobility {
     /// Set if that is its only owner.
     pub replica_set: Option<ReplicaSet>,
     /// Set while its replacement starts beside it.
-    pub surge: Option<Surge>,
+    pub surge: Option<Box<Surge>>,
     /// It ends by itself, and what it has done is lost if it is evicted first.
     pub runs_to_completion: bool,
     /// For how long after its start an autoscaler's mark keeps it from being disrupted.

@@ -1,10 +1,14 @@
 //! The pods of a cluster in memory, with the work of their controllers, the scheduler and the Eviction API.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use nodestamp_shared::{
-    fleet::MoveOutcome,
+    fleet::{Listing, MoveOutcome},
     workloads::{
         HASH_LABEL, Mobility, Owner, Placement, Pod, ReplicaSet, Request, Resource, Rolling, Site,
         Step, Template, Workloads,
@@ -14,6 +18,19 @@ use serde_json::json;
 
 /// How long after it is made a pod is Ready.
 const START: Duration = Duration::from_secs(2);
+
+static CROWD: LazyLock<Vec<Pod>> = LazyLock::new(|| {
+    let owner = Owner::new("DaemonSet", "far", "agent");
+    let pod = |n| {
+        Pod::new(
+            owner.clone(),
+            &format!("agent-{n:03}"),
+            "far",
+            Placement::default(),
+        )
+    };
+    (0..=500).map(pod).collect()
+});
 
 /// A pod that the leader has evicted.
 pub struct Evicted {
@@ -34,6 +51,10 @@ pub struct Pods {
     pub is_forbidden: bool,
     pub evicted: Vec<Evicted>,
     pub surges: usize,
+    /// The cluster has so many other pods that a drain lists only those that it needs.
+    pub is_crowded: bool,
+    /// What the API server's cache has, while it is behind.
+    pub stale: Option<Vec<Pod>>,
     made: usize,
 }
 
@@ -114,6 +135,32 @@ impl Pods {
         workloads
     }
 
+    /// As these lists give them. A workload's selector is not known, so it picks the namespace.
+    pub fn listed_by(&self, listings: &[Listing]) -> Workloads {
+        let mut workloads = self.listed();
+        workloads.retain_pods(|_| false);
+        for listing in listings.iter().filter(|it| it.resource == Resource::PODS) {
+            let field = listing.fields.as_deref().and_then(|it| it.split_once('='));
+            let picks = |pod: &&Pod| match field {
+                Some(("spec.nodeName", node)) => *pod.node == *node,
+                Some((_, name)) => *pod.name == *name,
+                None => listing.labels.is_none() || pod.mobility.surge.is_some(),
+            };
+            let source = self.stale.as_ref().filter(|_| listing.is_cached);
+            for pod in source.unwrap_or(&self.all).iter().filter(picks) {
+                match listing.is_cached {
+                    true => workloads.add_sighted(pod.clone()),
+                    false => workloads.add_pod(pod.clone()),
+                }
+            }
+            let is_of_all = (field, &listing.labels, &listing.namespace) == (None, &None, &None);
+            if self.is_crowded && is_of_all {
+                CROWD.iter().for_each(|pod| workloads.add_pod(pod.clone()));
+            }
+        }
+        workloads
+    }
+
     /// Deletes the pods that `picks` picks, and has their controllers make new ones.
     pub fn lose(&mut self, picks: impl Fn(&Pod) -> bool, now: Timestamp) {
         let lost: Vec<_> = self.all.extract_if(.., |pod| picks(pod)).collect();
@@ -172,7 +219,7 @@ impl Pods {
                 return MoveOutcome::Done;
             }
             _ if pod.mobility != request.pod.mobility => return MoveOutcome::Gone,
-            Step::Surge { surge, .. } => Some(surge.clone()),
+            Step::Surge { surge, .. } => Some(Box::new(surge.clone())),
             Step::HandBack(_) => None,
         };
         Arc::make_mut(&mut self.all[at].mobility)

@@ -78,6 +78,7 @@ impl History {
     fn run(seed: u64, forgets: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let mut world = World::new("version: 2");
+        world.pods.is_crowded = seed.is_multiple_of(16);
         let mut luck = rng.fork();
         world.fate = Box::new(move |_| match luck.u8(..12) {
             0 => Fate::AnswerLost,

@@ -68,6 +68,21 @@ fn a_deployment_never_falls_below_what_its_own_rollout_or_its_budget_keeps() {
 }
 
 #[test]
+fn in_a_large_cluster_a_cache_that_is_behind_costs_time_and_no_pod() {
+    let mut world = fleet(&[("Deployment", "web", 3), ("StatefulSet", "db", 3)]);
+    world.pods.is_crowded = true;
+    // It never shows a new pod, and shows the old ones Ready after they have gone.
+    world.pods.stale = Some(world.pods.all.clone());
+    world.store_policy(DEDICATE);
+    world.pass(10);
+    assert_eq!((world.pods.evicted.len(), world.pods.surging()), (1, 1));
+    world.pass(120);
+    assert_eq!(world.count(TAINT), 3);
+    let fewest = ["web", "db"].map(|name| fewest_ready(&world, name));
+    assert_eq!((fewest, world.pods.evicted.len()), ([Some(3), Some(2)], 6));
+}
+
+#[test]
 fn workloads_move_side_by_side_and_one_that_is_stuck_delays_no_other() {
     let mut world = fleet(&[
         ("StatefulSet", "a", 3),

@@ -313,7 +313,8 @@ impl World {
                 Event::Patched(write, outcome)
             }
             Action::List(query) => {
-                let listed = self.can_list.then(|| Box::new(self.pods.listed()));
+                let listed =
+                    (self.can_list).then(|| Box::new(self.pods.listed_by(&query.listings)));
                 Event::Listed(query, listed.ok_or("cannot list pods".into()))
             }
             Action::Move(request) => {

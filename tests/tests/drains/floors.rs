@@ -238,3 +238,42 @@ fn a_refusal_is_told_in_the_servers_words_and_an_operator_gets_its_cordon() {
     (shop.admin().delete(&shop.path("poddisruptionbudgets"))).succeeds();
     drain.wait().succeeds();
 }
+
+#[test]
+fn in_a_crowded_namespace_no_round_but_the_first_has_the_server_read_every_pod() {
+    let mut shop = Shop::open(&["a"]);
+    shop.deploy("web", 3);
+    shop.run_workload("statefulsets", "db", 2, json!({}));
+    shop.join("b");
+    for number in 0..500 {
+        let mut pod = fixtures::pod(&format!("crowd-{number}"), "");
+        pod["spec"]["schedulerName"] = "none".into();
+        shop.admin().create(&shop.path("pods"), &pod).succeeds();
+    }
+    let keeps_the_floors = |drain: &dyn Fn()| {
+        let tolls = shop.tally(drain);
+        assert_eq!([tolls["web"], tolls["db"]], [(3, 3), (1, 2)]);
+    };
+
+    let proxy = Proxy::start(shop.admin(), |_| Action::Pass);
+    keeps_the_floors(&|| drop(command(proxy.api(), "drain a").output().succeeds()));
+    let (cached, fresh): (Vec<_>, Vec<_>) = (proxy.requests().into_iter())
+        .filter(|it| it.path.ends_with("/pods") && it.query.contains("Selector"))
+        .map(|it| it.query)
+        .filter(|query| !query.contains("metadata.name"))
+        .partition(|query| query.contains("NotOlderThan"));
+    // One of the node's pods, and one of abandoned surges.
+    assert!(fresh.len() == 2 && cached.len() > 10, "{fresh:#?}");
+
+    shop.admin().kubectl(&["uncordon", "a"]).succeeds();
+    let _server = shop.site.spawn_replica(&shop.site.server_identity(), &[]);
+    let rule = "{name: b, match: {selector: pool=new}, taints: {present: ['b:NoExecute']}}";
+    keeps_the_floors(&|| {
+        let policy = format!("{{version: 2, nodes: [{rule}]}}");
+        shop.site.store_policy(&policy).succeeds();
+        eventually("the node has its taint", || {
+            fixtures::taints(&shop.admin().node("b")) == ["b:NoExecute"]
+        });
+    });
+    assert_eq!(shop.nodes_of("web"), ["a"; 3]);
+}

@@ -1,7 +1,11 @@
 //! Lists what a judgement or a drain must see, a page at a time, keeping only what placement reads.
 
-use anyhow::{Context, Result};
-use kube::{Client, api::ListParams, core::Request};
+use anyhow::{Context, Result, bail};
+use kube::{
+    Client,
+    api::{ListParams, VersionMatch},
+    core::Request,
+};
 use nodestamp_shared::{
     fleet::Listing,
     workloads::{Resource, Workloads},
@@ -15,6 +19,8 @@ use crate::{
 };
 
 const PAGE_SIZE: u32 = 250;
+/// Two million objects. Kubernetes is made for 150,000 pods.
+const MAX_PAGES: usize = 8000;
 const MAX_RESTARTS: usize = 3;
 
 #[derive(Deserialize)]
@@ -66,20 +72,26 @@ async fn list(client: &Client, listing: &Listing, workloads: &mut Workloads) -> 
         namespace,
         fields,
         labels,
+        is_cached,
     } = listing;
     let mut params = ListParams::default().limit(PAGE_SIZE);
     params.field_selector.clone_from(fields);
     params.label_selector.clone_from(labels);
-    loop {
+    if *is_cached {
+        // With the usual version 0, the server would not keep to the limit.
+        params = params.at("1").matching(VersionMatch::NotOlderThan);
+    }
+    for _ in 0..MAX_PAGES {
         let request = Request::new(resource.path(namespace.as_deref())).list(&params)?;
         let text = call(client.request_text(request)).await?;
         let page: Page = serde_json::from_str(&text)?;
         for item in page.items.unwrap_or_default() {
-            workloads.add_json(*resource, item)?;
+            listing.add(item, workloads)?;
         }
         params.continue_token = page.metadata.token.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(());
         }
     }
+    bail!("the answer has more than {MAX_PAGES} pages")
 }

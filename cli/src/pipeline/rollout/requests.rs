@@ -12,7 +12,7 @@ use nodestamp_shared::workloads::{Request, Resource, Shift, Site, Step, Workload
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::cluster::{Deletion, Filter, Kind};
+use crate::cluster::{Deletion, Filter, Freshness, Kind};
 use crate::console::{interrupt, terminal::count};
 use crate::pipeline::preview::{Preview, Shifts};
 use crate::pipeline::{Job, Pipeline, unless_optional};
@@ -172,10 +172,14 @@ impl<'a> Requests<'a> {
         };
         let add = |item: &RawValue| match resource == Resource::PODS && self.is_given_up(item) {
             true => Ok(()),
-            false => workloads.borrow_mut().add_json(resource, item),
+            false => listing.add(item, &mut workloads.borrow_mut()),
         };
         let (cluster, kind) = (&self.pipeline.cluster, Kind::from(resource));
-        let listed = cluster.for_each_raw(&kind, filter, add).await;
+        let freshness = match listing.is_cached {
+            true => Freshness::Cached,
+            false => Freshness::Latest,
+        };
+        let listed = cluster.for_each_as_of(freshness, &kind, filter, add).await;
         let is_gap = listed.is_err() && !Resource::OPTIONAL.contains(&resource);
         self.has_gaps.set(self.has_gaps() || is_gap);
         unless_optional(resource, listed)

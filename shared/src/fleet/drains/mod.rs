@@ -20,7 +20,7 @@ use std::{
 
 use jiff::Timestamp;
 
-use self::picture::{Picture, Scope};
+use self::picture::{Part, Picture, Scope};
 use super::{
     message::{Action, Listing, MoveOutcome, Query},
     retry::retry_delay,
@@ -63,6 +63,8 @@ pub struct Drains {
 
 struct Draining {
     state: NodeState,
+    /// Since it was closed.
+    is_listed: bool,
     last_progress: Timestamp,
     timeout: Duration,
     is_stalled: bool,
@@ -129,6 +131,7 @@ impl Drains {
         }
         let draining = Draining {
             state: NodeState::default(),
+            is_listed: false,
             last_progress: now,
             timeout,
             is_stalled: false,
@@ -256,9 +259,7 @@ impl Drains {
         let scope = match &self.picture {
             _ if self.is_idle() => return None,
             _ if self.nodes.is_empty() => Scope::Surges,
-            Some(picture) => {
-                picture.scope(self.nodes().cloned().collect(), self.owners.clone(), now)
-            }
+            Some(picture) => picture.scope(self.part(), now),
             None => Scope::Everything,
         };
         let listings = scope.listings(self.picture.as_ref().map(|it| &it.workloads));
@@ -272,6 +273,18 @@ impl Drains {
             listings,
             is_for_drain,
         }))
+    }
+
+    /// The pods that the next round must be sure of.
+    fn part(&self) -> Part {
+        let unlisted = self.nodes.iter().filter(|(_, it)| !it.is_listed);
+        Part {
+            nodes: self.nodes().cloned().collect(),
+            owners: self.owners.clone(),
+            unlisted: unlisted.map(|(name, _)| name.clone()).collect(),
+            sweeps: self.sweep.is_some(),
+            names: None,
+        }
     }
 
     /// Drops what is known of the cluster, unless a node is being drained.
@@ -312,14 +325,16 @@ impl Drains {
                 &picture.insert(Picture::new(fresh, took, now)).workloads
             }
             (_, Some(picture)) => {
-                picture.refresh(&scope, fresh);
+                if !picture.refresh(&scope, fresh) {
+                    return Vec::new();
+                }
                 &picture.workloads
             }
             (_, None) => return Vec::new(),
         };
 
         let abandoned = workloads.pods().filter_map(|pod| {
-            let surge = pod.mobility.surge.as_ref().filter(|_| !pod.terminating)?;
+            let surge = pod.mobility.surge.as_deref().filter(|_| !pod.terminating)?;
             let is_driven = self.nodes.contains_key(&pod.node)
                 || (surge.by != self.driver && is_closed(&pod.node));
             let (pod, step) = (pod.clone(), Step::HandBack(surge.clone()));
@@ -332,11 +347,12 @@ impl Drains {
             let moving = shifts.iter().flat_map(|shift| workloads.to_move(shift));
             let moving = moving.map(|pod| &*pod.owner);
             self.owners = moving.chain(self.schedule.awaited()).cloned().collect();
-            let is_seen = |node: &Arc<str>| match &scope {
-                Scope::Only { nodes, .. } => nodes.contains(node),
-                _ => true,
-            };
-            if !self.owners.iter().all(|it| scope.covers(it)) || !self.nodes.keys().all(is_seen) {
+            for (name, draining) in &mut self.nodes {
+                draining.is_listed |= scope.covers_node(name);
+            }
+            let is_covered = self.owners.iter().all(|it| scope.covers(it))
+                && self.nodes.keys().all(|it| scope.covers_node(it));
+            if !is_covered {
                 return Vec::new();
             }
             let mut round = self.schedule.round(workloads, shifts, &self.driver, now);

@@ -1,8 +1,11 @@
 //! What a drain knows of the cluster, and what it lists to be sure of it.
 //!
 //! Whether a pod may go rests on its workload's pods, its controller and its budget, and those are
-//! listed before every round. The rest only tells where there is room, and may be some seconds old.
-//! So a round costs about the same in a namespace of any size.
+//! read afresh before every round. The rest only tells where there is room, and may be some seconds old.
+//!
+//! Before Kubernetes 1.31, or with an old etcd, the API server answers a fresh list by reading every
+//! pod, however few match. So a few pods are read by name instead, and the server's cache is asked
+//! only whether there are new ones. A round then costs the same in a namespace of any size.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -10,7 +13,7 @@ use jiff::Timestamp;
 
 use crate::{
     fleet::message::Listing,
-    workloads::{HASH_LABEL, Owner, Resource, SURGE_HASH, Workloads},
+    workloads::{HASH_LABEL, Owner, Pod, Resource, SURGE_HASH, Workloads},
 };
 
 /// How long the rest is trusted at least, and as a multiple of the time that listing it took.
@@ -19,15 +22,22 @@ const LIFE_FACTOR: u32 = 20;
 /// Up to so many pods, or beyond so many lists, one list of all pods costs less.
 const FEW_PODS: usize = 500;
 const MAX_LISTS: usize = 24;
+/// Beyond so many pods, their lists cost less than a request for each.
+const MAX_NAMES: usize = 64;
 const CONTROLLERS: [Resource; 3] = [
     Resource::DEPLOYMENTS,
     Resource::STATEFUL_SETS,
     Resource::BUDGETS,
 ];
 
+/// Pods, by namespace and name.
+type Names = BTreeSet<(String, Box<str>)>;
+
 pub(super) struct Picture {
     pub workloads: Workloads,
     until: Timestamp,
+    /// What the server's cache had in the last round, some of which may have gone long since.
+    sighted: Names,
 }
 
 /// What one round lists.
@@ -37,51 +47,87 @@ pub(super) enum Scope {
     Everything,
     /// Every pod, controller and budget.
     Workloads,
-    Only {
-        nodes: BTreeSet<Arc<str>>,
-        owners: BTreeSet<Owner>,
-    },
+    Only(Part),
+}
+
+/// The pods on some nodes, those of some workloads, and those in a surge.
+pub(super) struct Part {
+    pub nodes: BTreeSet<Arc<str>>,
+    pub owners: BTreeSet<Owner>,
+    /// Those of the nodes whose pods have not been listed since they were closed.
+    pub unlisted: BTreeSet<Arc<str>>,
+    /// A surge may have been left that the picture lacks.
+    pub sweeps: bool,
+    /// The pods to read one by one, if they are few.
+    pub names: Option<Names>,
+}
+
+impl Part {
+    fn has(&self, pod: &Pod) -> bool {
+        self.nodes.contains(&pod.node)
+            || self.owners.contains(&*pod.owner)
+            || pod.mobility.surge.is_some()
+    }
+}
+
+fn name_of(pod: &Pod) -> (String, Box<str>) {
+    (pod.namespace().to_owned(), pod.name.clone())
 }
 
 impl Picture {
     /// Of everything, which took so long to list.
     pub fn new(workloads: Workloads, took: Duration, now: Timestamp) -> Self {
-        let until = now + LIFE.max(took * LIFE_FACTOR);
-        Self { workloads, until }
-    }
-
-    /// What to list for a drain of these nodes that moves, or waits for, these workloads.
-    pub fn scope(
-        &self,
-        nodes: BTreeSet<Arc<str>>,
-        owners: BTreeSet<Owner>,
-        now: Timestamp,
-    ) -> Scope {
-        if self.until <= now {
-            Scope::Everything
-        } else if self.workloads.pods().nth(FEW_PODS).is_none()
-            || nodes.len() + owners.len() > MAX_LISTS
-        {
-            Scope::Workloads
-        } else {
-            Scope::Only { nodes, owners }
+        Self {
+            workloads,
+            until: now + LIFE.max(took * LIFE_FACTOR),
+            sighted: Names::new(),
         }
     }
 
-    /// Takes in the answer to a scope that is less than everything.
-    pub fn refresh(&mut self, scope: &Scope, fresh: Workloads) {
-        let Scope::Only { nodes, owners } = scope else {
-            return self.workloads.refresh(fresh, |_| true, |_| true);
+    /// What to list to be sure of this part.
+    pub fn scope(&self, part: Part, now: Timestamp) -> Scope {
+        if self.until <= now {
+            return Scope::Everything;
+        }
+        let is_small = self.workloads.pods().nth(FEW_PODS).is_none();
+        if is_small || part.nodes.len() + part.owners.len() > MAX_LISTS {
+            return Scope::Workloads;
+        }
+        let known = self.workloads.pods().filter(|pod| part.has(pod));
+        let names: Names = known.map(name_of).chain(self.sighted.clone()).collect();
+        let names = (names.len() <= MAX_NAMES).then_some(names);
+        Scope::Only(Part { names, ..part })
+    }
+
+    /// Takes in the answer to a scope that is less than everything. Gives whether a round can go by it.
+    pub fn refresh(&mut self, scope: &Scope, mut fresh: Workloads) -> bool {
+        self.sighted.clear();
+        let Scope::Only(part) = scope else {
+            self.workloads.refresh(fresh, |_| true, |_| true);
+            return true;
         };
+        let read: Names = (fresh.pods().map(name_of))
+            .chain(part.names.iter().flatten().cloned())
+            .collect();
+        let mut is_sure = true;
+        for pod in fresh.take_sighted().into_iter().filter(|pod| part.has(pod)) {
+            let name = name_of(&pod);
+            if !read.contains(&name) {
+                // Until it has been read, it counts as a pod that does not serve, and is left alone.
+                is_sure &= !part.nodes.contains(&pod.node) && pod.mobility.surge.is_none();
+                fresh.add_pod(Pod {
+                    ready: false,
+                    ..pod
+                });
+            }
+            self.sighted.insert(name);
+        }
         self.workloads.refresh(
             fresh,
-            |pod| {
-                nodes.contains(&pod.node)
-                    || owners.contains(&*pod.owner)
-                    || pod.mobility.surge.is_some()
-            },
-            |namespace| owners.iter().any(|owner| owner.namespace == namespace),
+            |pod| part.has(pod),
+            |namespace| part.owners.iter().any(|it| it.namespace == namespace),
         );
+        is_sure
     }
 }
 
@@ -89,7 +135,16 @@ impl Scope {
     /// Whether the workload is listed whole.
     pub fn covers(&self, owner: &Owner) -> bool {
         match self {
-            Self::Only { owners, .. } => owners.contains(owner),
+            Self::Only(part) => part.owners.contains(owner),
+            _ => true,
+        }
+    }
+
+    /// Whether the node's pods are listed.
+    pub fn covers_node(&self, node: &str) -> bool {
+        match self {
+            Self::Surges => false,
+            Self::Only(part) => part.nodes.contains(node),
             _ => true,
         }
     }
@@ -99,37 +154,50 @@ impl Scope {
             labels: Some(format!("{HASH_LABEL}={SURGE_HASH}")),
             ..Resource::PODS.into()
         };
-        let (nodes, owners) = match self {
+        let part = match self {
             Self::Surges => return vec![surges],
             Self::Everything => return Resource::all().map(Listing::from).collect(),
             Self::Workloads => {
                 let kinds = CONTROLLERS.into_iter().chain([Resource::PODS]);
                 return kinds.map(Listing::from).collect();
             }
-            Self::Only { nodes, owners } => (nodes, owners),
+            Self::Only(part) => part,
         };
-        let namespaces: BTreeSet<_> = owners.iter().map(|owner| &owner.namespace).collect();
+        let is_by_name = part.names.is_some();
+        let namespaces: BTreeSet<_> = part.owners.iter().map(|it| &it.namespace).collect();
         let controllers = (namespaces.into_iter())
             .flat_map(|namespace| CONTROLLERS.map(|kind| Listing::in_namespace(kind, namespace)));
-        let on_nodes = nodes.iter().map(|node| Listing {
+        let surges = Listing {
+            is_cached: is_by_name && !part.sweeps,
+            ..surges
+        };
+        let on_nodes = part.nodes.iter().map(|node| Listing {
             fields: Some(format!("spec.nodeName={node}")),
+            is_cached: is_by_name && !part.unlisted.contains(node),
             ..Resource::PODS.into()
         });
         // A bare pod has no fellows. Without a selector, they can be anywhere in the namespace.
-        let selectors = owners
-            .iter()
-            .filter(|owner| owner.kind != "Pod")
-            .map(|owner| {
-                let template = known.and_then(|known| known.template(owner));
-                let selector = template.and_then(|it| it.strategy.selector.clone());
-                (&owner.namespace, selector)
-            });
+        let with_fellows = part.owners.iter().filter(|owner| owner.kind != "Pod");
+        let selectors = with_fellows.map(|owner| {
+            let template = known.and_then(|known| known.template(owner));
+            let selector = template.and_then(|it| it.strategy.selector.clone());
+            (&owner.namespace, selector)
+        });
         let fellows = BTreeSet::from_iter(selectors).into_iter();
         let fellows = fellows.map(|(namespace, labels)| Listing {
             labels,
+            is_cached: is_by_name,
             ..Listing::in_namespace(Resource::PODS, namespace)
         });
-        let pods = [surges].into_iter().chain(on_nodes).chain(fellows);
-        controllers.chain(pods).collect()
+        let by_name = part
+            .names
+            .iter()
+            .flatten()
+            .map(|(namespace, name)| Listing {
+                fields: Some(format!("metadata.name={name}")),
+                ..Listing::in_namespace(Resource::PODS, namespace)
+            });
+        let lists = [surges].into_iter().chain(on_nodes).chain(fellows);
+        controllers.chain(lists).chain(by_name).collect()
     }
 }

@@ -51,7 +51,7 @@ fn uninterrupted(pod: &Pod) -> String {
 impl<'a> Mover<'a, '_> {
     pub fn next(&mut self, pod: &'a Pod, shift: &Shift, drain: &Drain) -> Next {
         let standing = self.standing;
-        let surge = pod.mobility.surge.as_ref();
+        let surge = pod.mobility.surge.as_deref();
         let can_surge = surge.is_some() || standing.bars_surge(pod, self.workloads).is_none();
         let accepts = |id| drain.accepted.has(id, &pod.owner);
         if pod.has_its_only_data_on_its_node() && !accepts(ConsequenceId::LosesData) {
@@ -209,7 +209,7 @@ impl<'a> Mover<'a, '_> {
         let serves = self.standing.serves(pod);
         let may_ask = !serves || self.is_above(pod, self.standing.floor_without_surge());
         self.available -= usize::from(may_ask && serves && self.standing.has_settled(pod));
-        let step = match &pod.mobility.surge {
+        let step = match pod.mobility.surge.as_deref() {
             Some(surge) => Some(Step::HandBack(surge.clone())),
             None => may_ask.then_some(Step::Evict { is_hopeless: true }),
         };

@@ -32,9 +32,9 @@ impl<'a> Room<'a> {
         }
         let mut classes = self.classes(pods);
         for pod in pods {
-            self.home(pod)
-                .into_iter()
-                .for_each(|at| self.remove(at, pod));
+            if let Some(at) = self.home(pod) {
+                self.take_off(at, pod);
+            }
             self.promised.remove(&(pod.namespace(), &*pod.name));
         }
         self.offers.clear();

@@ -30,7 +30,7 @@ impl Workloads {
                 examples.entry(&*pod.owner).or_default().push(pod.clone());
             }
         }
-        for (owner, template) in &self.templates {
+        for (owner, template) in self.templates.iter() {
             (examples.entry(owner)).or_insert_with(|| vec![self.first_pod_of(template)]);
         }
         examples
@@ -50,7 +50,8 @@ impl Workloads {
 
     /// Those of [`Resource::OPTIONAL`] that could change where the pods that were read have room.
     pub fn room_needs(&self) -> Vec<Resource> {
-        let demands = || (self.demands.iter()).chain(self.templates.values().map(|it| &it.demand));
+        let demands =
+            || (self.distinct.demands.iter()).chain(self.templates.values().map(|it| &it.demand));
         // A pod that has a node has its volumes.
         let may_be_unbound = self.pods_on("").iter().any(|pod| !pod.claims.is_empty());
         let makes_volumes = may_be_unbound || demands().any(|it| !it.ephemeral.is_empty());

@@ -110,9 +110,17 @@ impl<'a> Room<'a> {
             pods.filter(|pod| !pod.terminating).collect()
         };
         let mut keys = workloads.label_keys();
-        let terms = workloads.demands.iter().flat_map(|demand| demand.terms());
+        let terms = workloads
+            .distinct
+            .demands
+            .iter()
+            .flat_map(|demand| demand.terms());
         keys.extend(terms.map(|term| term.key.as_str()));
-        let priorities = workloads.demands.iter().map(|demand| demand.priority);
+        let priorities = workloads
+            .distinct
+            .demands
+            .iter()
+            .map(|demand| demand.priority);
         let mut room = Self {
             workloads,
             sites,
@@ -275,10 +283,6 @@ impl<'a> Room<'a> {
         let kept = self.hosts.remove(at, pod);
         (kept.iter()).for_each(|pod| self.tallies.count(pod, self.hosts.all[at].site, -1));
         kept.is_some()
-    }
-
-    fn remove(&mut self, at: usize, pod: &Pod) {
-        self.take_off(at, pod);
     }
 }
 

@@ -109,9 +109,9 @@ impl<'c, 'a> Prover<'c, 'a> {
     fn gather_claims(&mut self) {
         let mut waiting = Vec::from_iter(std::mem::take(&mut self.room.promised).into_values());
         waiting.sort_by_key(|(_, pod)| (pod.namespace(), &pod.name));
-        waiting
-            .iter()
-            .for_each(|(at, pod)| self.room.remove(*at, pod));
+        for (at, pod) in &waiting {
+            self.room.take_off(*at, pod);
+        }
         let waiting = self
             .room
             .classes(&Vec::from_iter(waiting.iter().map(|(_, pod)| *pod)));
@@ -148,7 +148,7 @@ impl<'c, 'a> Prover<'c, 'a> {
         for at in 0..self.room.hosts.all.len() {
             let pods = self.room.hosts.all[at].pods.iter().copied();
             for pod in Vec::from_iter(pods.filter(|pod| pod.demand.priority < priority)) {
-                self.room.remove(at, pod);
+                self.room.take_off(at, pod);
                 for id in self.room.tallies.counting(pod).iter() {
                     *self.loose.entry(*id).or_default() += 1;
                 }
@@ -194,9 +194,9 @@ impl<'c, 'a> Prover<'c, 'a> {
             self.room.add(at, candidate.pod);
             tried.push(at);
         }
-        tried
-            .iter()
-            .for_each(|at| self.room.remove(*at, candidate.pod));
+        for at in &tried {
+            self.room.take_off(*at, candidate.pod);
+        }
         let others = |id: usize| {
             let own = if candidate.is_counted_by(id) { pods } else { 0 };
             self.loose.get(&id).unwrap_or(&0).saturating_sub(own)

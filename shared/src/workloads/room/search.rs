@@ -98,7 +98,9 @@ impl<'a> Room<'a> {
                 return None;
             }
         }
-        lesser.iter().for_each(|pod| self.remove(at, pod));
+        for pod in &lesser {
+            self.take_off(at, pod);
+        }
         if !self.accepts(candidate, at) {
             lesser.iter().for_each(|pod| self.add(at, pod));
             return None;
@@ -108,7 +110,7 @@ impl<'a> Room<'a> {
             self.add(at, pod);
             let is_in_the_way = !self.accepts(candidate, at);
             if is_in_the_way {
-                self.remove(at, pod);
+                self.take_off(at, pod);
             }
             is_in_the_way
         });
