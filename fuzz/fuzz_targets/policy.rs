@@ -21,7 +21,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some(policy) = accepted(loaded) else {
         return;
     };
-    policy.warnings();
+    policy.lints();
     let mut data = json!({"policy.yaml": policy.text()});
     for file in policy.files() {
         data[&file.name] = file.text.clone().into();
