@@ -105,6 +105,15 @@ fn workloads_move_side_by_side_and_one_that_is_stuck_delays_no_other() {
 }
 
 #[test]
+fn the_workload_with_the_longest_chain_of_moves_goes_first() {
+    let mut world = fleet(&[("StatefulSet", "a", 2), ("StatefulSet", "b", 3)]);
+    world.store_policy(DEDICATE);
+    world.pass(1);
+    let order = Vec::from_iter(world.pods.evicted.iter().map(|it| &*it.pod.owner.name));
+    assert_eq!(order, ["b", "a"]);
+}
+
+#[test]
 fn a_single_replica_that_cannot_surge_is_held_and_moves_once_that_is_approved() {
     let mut world = fleet(&[("StatefulSet", "db", 1)]);
     world.store_policy(DEDICATE);

@@ -4,6 +4,7 @@
 //! round to round, and losing that never takes a workload down.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
@@ -111,6 +112,7 @@ impl Schedule {
             .map(|it| &it.node)
             .collect();
 
+        let mut chains = Vec::new();
         for (owner, mut standing) in standings {
             let pods = moving.remove(owner).unwrap_or_default();
             let mut waits_for = self.await_recovery(owner, &mut standing, &mut round, now);
@@ -135,6 +137,7 @@ impl Schedule {
                 driver,
                 now,
             };
+            let mut requests = Vec::new();
             for (pod, shift) in &pods {
                 let drain = shift.drain.as_ref().expect("only a drain moves pods");
                 let (step, obstacle) = match !is_ordinary(pod) && busy.contains(&pod.node) {
@@ -152,9 +155,10 @@ impl Schedule {
                         self.await_replacement(pod, &standing, now);
                     }
                     let pod = Pod::clone(pod);
-                    round.requests.push(Request { pod, step });
+                    requests.push(Request { pod, step });
                 }
             }
+            chains.push((pods.len().div_ceil(requests.len().max(1)), requests));
             if !pods.is_empty() || waits_for.is_some() {
                 round.workloads.push(Progress {
                     workload: owner.clone(),
@@ -165,6 +169,10 @@ impl Schedule {
                 });
             }
         }
+        // Controllers make only some pods a second, so the workloads with the most moves ahead of
+        // them, one after the other, get theirs first.
+        chains.sort_by_key(|(length, _)| Reverse(*length));
+        round.requests = chains.into_iter().flat_map(|(_, it)| it).collect();
         drained().for_each(|shift| self.conclude(workloads, shift, &mut round));
         round
     }
