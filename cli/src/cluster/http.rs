@@ -89,6 +89,8 @@ pub(super) struct Http {
     /// A server that asks for a pause holds back every request, not only the one that it told.
     not_before: Cell<Instant>,
     answered: Cell<bool>,
+    /// So many that connections of their own are worth the handshakes.
+    pub sends_many: Cell<bool>,
     warned: RefCell<HashSet<String>>,
 }
 
@@ -100,6 +102,7 @@ impl Http {
             verbose,
             not_before: Cell::new(Instant::now()),
             answered: Cell::new(false),
+            sends_many: Cell::new(false),
             warned: RefCell::default(),
         }
     }
@@ -233,7 +236,11 @@ impl Http {
         };
         let outgoing = outgoing.map_err(|error| self.unreachable(error.to_string()))?;
         let started = Instant::now();
-        let result = self.within(deadline, session.client.send(outgoing)).await;
+        let client = match self.sends_many.get() {
+            true => &session.clients.apart,
+            false => &session.clients.shared,
+        };
+        let result = self.within(deadline, client.send(outgoing)).await;
         if self.verbose {
             let outcome = match &result {
                 Ok(response) => response.status().to_string(),

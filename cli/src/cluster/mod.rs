@@ -31,6 +31,9 @@ use self::http::{Http, Request};
 pub use self::kind::Kind;
 pub(crate) use self::list::Freshness;
 
+/// Enough to use each of several connections more than once.
+const MANY_WRITES: usize = 100;
+
 /// A connection to one cluster.
 pub struct Cluster {
     http: Http,
@@ -71,6 +74,11 @@ impl Cluster {
     /// From `-n`, or else the context.
     pub fn namespace(&self) -> &str {
         &self.namespace
+    }
+
+    /// Says that so many writes are about to be sent, side by side.
+    pub(crate) fn expect_writes(&self, count: usize) {
+        self.http.sends_many.set(count >= MANY_WRITES);
     }
 
     /// Whether `error` would be the fate of every other request too.

@@ -135,6 +135,8 @@ impl<'a> Pipeline<'a> {
     pub async fn write(&self, jobs: Vec<Job<'_>>, report: &mut Report) {
         interrupt::writes_begin();
         let progress = terminal::Progress::writing(jobs.len());
+        let writes = jobs.iter().filter_map(Job::pending).count();
+        self.cluster.expect_writes(writes);
 
         // Unordered, so that one contended object holds up no other.
         let mut done = stream::iter(jobs.into_iter().enumerate())

@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
 use kube::{Client, Config};
 use nodestamp_shared::input::invalid::Invalid;
-use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, pki_types::ServerName};
 use secrecy::SecretString;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 use tower_http::decompression::DecompressionLayer;
@@ -25,7 +25,7 @@ use super::proxy::{Proxy, Sockets};
 use super::tls::{self, ClientCertificate};
 
 const AGENT: &str = concat!("nodestamp/", env!("CARGO_PKG_VERSION"));
-/// Requests share one connection, so one that has died without a word must be found out.
+/// A shared connection that has died without a word must be found out.
 const PING: Duration = Duration::from_secs(5);
 
 /// How to reach one server.
@@ -44,9 +44,26 @@ pub struct Login {
     pub certificate: Option<ClientCertificate>,
 }
 
+/// Each sends a request once, with no deadline.
+pub struct Clients {
+    /// Requests share one connection if the server speaks HTTP/2: a handshake costs more than a read.
+    pub shared: Client,
+    /// Each request under way has a connection of its own. That costs the server a tenth less for
+    /// each of many, and a load balancer can spread them.
+    pub apart: Client,
+}
+
 impl Route {
-    /// It sends each request once, with no deadline.
-    pub fn client(&self, login: &Login) -> Result<Client> {
+    pub fn clients(&self, login: &Login) -> Result<Clients> {
+        let tls = tls::config(&self.config, login.certificate.clone());
+        let tls = Arc::new(tls.context("cannot set up TLS")?);
+        Ok(Clients {
+            shared: self.client(login, self.connector(&tls, &["h2", "http/1.1"])?)?,
+            apart: self.client(login, self.connector(&tls, &[])?)?,
+        })
+    }
+
+    fn client(&self, login: &Login, connector: HttpsConnector<Sockets>) -> Result<Client> {
         let mut config = self.config.clone();
         config.auth_info.token = login.token.clone();
         (config.auth_info.username, config.auth_info.password) = login.basic.clone().unzip();
@@ -57,7 +74,7 @@ impl Route {
             .pool_timer(TokioTimer::new())
             .http2_keep_alive_interval(PING)
             .http2_keep_alive_timeout(PING)
-            .build(self.connector(login)?);
+            .build(connector);
         let service = ServiceBuilder::new()
             .layer(config.base_uri_layer())
             .layer(DecompressionLayer::new().gzip(!config.disable_compression))
@@ -68,9 +85,12 @@ impl Route {
         Ok(Client::new(service, config.default_namespace))
     }
 
-    fn connector(&self, login: &Login) -> Result<HttpsConnector<Sockets>> {
-        let tls = tls::config(&self.config, login.certificate.clone());
-        let mut tls = tls.context("cannot set up TLS")?;
+    /// `protocols` are those that it offers the server.
+    fn connector(
+        &self,
+        tls: &Arc<ClientConfig>,
+        protocols: &[&str],
+    ) -> Result<HttpsConnector<Sockets>> {
         let names: Arc<dyn ResolveServerName + Send + Sync> = match &self.config.tls_server_name {
             Some(name) => {
                 let name = ServerName::try_from(name.clone()).map_err(|_| {
@@ -87,19 +107,16 @@ impl Route {
         tcp.set_nodelay(true);
         let sockets = match &self.proxy {
             // As in Go, an https:// proxy is checked with the server's TLS settings.
-            Some(proxy) => proxy.tunnel(HttpsConnector::new(
-                tcp,
-                Arc::new(tls.clone()),
-                false,
-                names.clone(),
-            )),
+            Some(proxy) => {
+                proxy.tunnel(HttpsConnector::new(tcp, tls.clone(), false, names.clone()))
+            }
             None => Sockets::new(
                 tcp.map_response(MaybeHttpsStream::Http)
                     .map_err(BoxError::from),
             ),
         };
-        // A preview sends several requests at once, and a handshake costs more than any of them.
-        tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        let mut tls = ClientConfig::clone(tls);
+        tls.alpn_protocols = protocols.iter().map(|it| it.as_bytes().to_vec()).collect();
         Ok(HttpsConnector::new(sockets, Arc::new(tls), false, names))
     }
 }

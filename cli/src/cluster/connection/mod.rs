@@ -31,7 +31,7 @@ use std::rc::Rc;
 use anyhow::Result;
 use tokio::sync::Mutex;
 
-use self::client::Route;
+use self::client::{Clients, Route};
 use self::credentials::{Credentials, Source};
 pub use self::flags::ConnectionArgs;
 use self::kubeconfig::{CONTEXT, Files};
@@ -49,7 +49,7 @@ pub struct Connection {
 
 /// One set of credentials. It has sockets of its own, as a socket speaks for its first certificate.
 pub struct Session {
-    pub client: kube::Client,
+    pub clients: Clients,
     credentials: Credentials,
     refused: Cell<bool>,
 }
@@ -57,7 +57,7 @@ pub struct Session {
 impl Session {
     fn new(route: &Route, credentials: Credentials) -> Result<Rc<Self>> {
         Ok(Rc::new(Self {
-            client: route.client(&credentials.login)?,
+            clients: route.clients(&credentials.login)?,
             credentials,
             refused: Cell::new(false),
         }))

@@ -184,7 +184,7 @@ impl Provider {
             .map(|pem| tls::authorities(AUTHORITY, &pem))
             .transpose()?;
         let proxy = Proxy::from_environment(&server)?;
-        let client = Route { config, proxy }.client(login)?;
+        let client = Route { config, proxy }.clients(login)?.apart;
         let exchange = async {
             let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
             let bytes = Limited::new(body, MAX_ANSWER_BYTES)

@@ -69,7 +69,8 @@ pub fn pod(node: usize, slot: usize) -> Value {
     const TIME: &str = "2026-01-05T02:00:00Z";
     let app = deployment_name(node, slot);
     let uid = format!("{node:08x}-{slot:04x}-4000-8000-000000000000");
-    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{app}-{HASH}"), "uid": uid, "controller": true});
+    let set = format!("{:08x}-{slot:04x}-4000-9000-000000000000", node / POOL_SIZE);
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{app}-{HASH}"), "uid": set, "controller": true});
     let condition = |kind| json!({"type": kind, "status": "True", "lastTransitionTime": TIME});
     let mut spec = pod_spec(node, slot);
     spec["nodeName"] = job::node_name(node).into();

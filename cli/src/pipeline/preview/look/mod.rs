@@ -35,6 +35,8 @@ struct Look<'a> {
     is_given: bool,
     has_all_pods: bool,
     freshness: Freshness,
+    /// The first nodes to try, if more are needed.
+    twins: Vec<String>,
     /// Its gaps, so far.
     preview: Preview,
 }
@@ -63,6 +65,7 @@ impl<'a> Look<'a> {
             is_given: false,
             has_all_pods: false,
             freshness: Freshness::Latest,
+            twins: Vec::new(),
             preview: Preview::default(),
         }
     }
@@ -136,11 +139,13 @@ impl<'a> Look<'a> {
             self.freshness = Freshness::Cached;
         }
         let at_first = self.workloads().clone();
-        let ((first, total), mut pods, templates) = tokio::join!(
+        let ((first, total), templates, mut pods, twins) = tokio::join!(
             self.first_node(),
+            self.read_controllers(),
             self.read_pods_on(&nodes),
-            self.read_controllers()
+            self.twins()
         );
+        self.twins = twins;
         first.into_iter().for_each(|node| self.shifts.add(node));
         self.shifts.complete = total.is_some_and(|total| total <= self.shifts.all.len());
         if pods.is_ok() && !self.has_all_pods && !self.is_given && total.is_some_and(is_small) {

@@ -1,5 +1,7 @@
 //! Reading as few of the unchanged nodes as will give everything a place.
 
+use std::collections::HashSet;
+
 use nodestamp_shared::model::node::Node;
 use nodestamp_shared::workloads::{ConsequenceId, Shift, Site};
 use serde::Deserialize;
@@ -36,16 +38,14 @@ impl Look<'_> {
         &mut self,
         is_enough: impl Fn(&Self) -> bool,
     ) -> Result<bool, ApiError> {
-        let (kind, labels) = (Kind::of("Node"), self.similar_nodes());
-        let filter = Filter {
-            labels: labels.as_deref(),
-            ..Filter::default()
-        };
-        for name in self
-            .cluster
-            .some_names(&kind, filter, SIMILAR_NODES)
-            .await?
-        {
+        let (kind, mut names) = (Kind::of("Node"), std::mem::take(&mut self.twins));
+        if names.is_empty() {
+            let keys = HashSet::<String>::from_iter(
+                self.workloads().label_keys().into_iter().map(Into::into),
+            );
+            names = self.nodes_alike(|key| keys.contains(key)).await?;
+        }
+        for name in names {
             if self.shifts.has(&name) {
                 continue;
             }
@@ -93,18 +93,32 @@ impl Look<'_> {
         }
     }
 
-    /// A selector for the nodes that no workload can tell from the first changed one, but by name.
-    fn similar_nodes(&self) -> Option<String> {
-        let Shift { before, after, .. } = self.shifts.narrowed().next()?;
-        let workloads = self.workloads();
-        let read = workloads.label_keys();
-        let matters = |key: &str| read.contains(key) || after.labels.get(key).is_none();
+    /// Some nodes with all the labels of the first changed one. They can be asked for before it is
+    /// known which labels matter.
+    pub(super) async fn twins(&self) -> Vec<String> {
+        if self.shifts.complete || self.has_all_pods {
+            return Vec::new();
+        }
+        self.nodes_alike(|_| true).await.unwrap_or_default()
+    }
+
+    /// Some unread nodes that are like the first changed one in these labels, and in those that it loses.
+    async fn nodes_alike(&self, is_read: impl Fn(&str) -> bool) -> Result<Vec<String>, ApiError> {
+        let Some(Shift { before, after, .. }) = self.shifts.narrowed().next() else {
+            return Ok(Vec::new());
+        };
+        let matters = |key: &str| is_read(key) || after.labels.get(key).is_none();
         let labels = before.labels.iter();
         let labels = labels.filter(|(key, _)| matters(key) && *key != "kubernetes.io/hostname");
-        let parts: Vec<_> = labels
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect();
-        (!parts.is_empty()).then(|| parts.join(","))
+        let labels = Vec::from_iter(labels.map(|(key, value)| format!("{key}={value}"))).join(",");
+        let filter = Filter {
+            labels: Some(labels.as_str()).filter(|it| !it.is_empty()),
+            ..Filter::default()
+        };
+        let kind = Kind::of("Node");
+        let mut names = (self.cluster.some_names(&kind, filter, SIMILAR_NODES)).await?;
+        names.retain(|name| !self.shifts.has(name));
+        Ok(names)
     }
 }
 
