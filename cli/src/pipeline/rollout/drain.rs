@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use clap::Args;
 use jiff::Timestamp;
-use nodestamp_shared::fleet::{Action, Drains, turn::Turns};
+use nodestamp_shared::fleet::{Action, Drains, MoveOutcome, turn::Turns};
 use nodestamp_shared::input::invalid::Invalid;
 use nodestamp_shared::model::plan::Change;
 
@@ -99,7 +99,9 @@ impl Pipeline<'_> {
                 }
                 Action::Move(request) => {
                     let outcome = requests.move_pod(&request).await;
-                    outcome.iter().for_each(|it| progress.moved(&request, it));
+                    let outcome = outcome.unwrap_or(MoveOutcome::Gone);
+                    progress.moved(&request, &outcome);
+                    drains.answered(&request, &outcome, now);
                 }
                 _ => unreachable!("a drain only lists, and moves pods"),
             }

@@ -1,7 +1,7 @@
 //! Moves the pods off every node that is closed for a drain, in rounds.
 //!
 //! ```text
-//! rest -> list -> schedule -> send the requests, one by one -> rest
+//! rest -> list -> schedule -> send the requests, in order -> rest
 //!                     | there is something to send, and the turn is not ours
 //!                  wait for the turn -> list
 //! ```
@@ -82,6 +82,8 @@ enum Stage {
     },
     Sending {
         unanswered: usize,
+        /// Each lets one more be under way. Requests that race would lose the schedule's order.
+        answered: usize,
         rest: Duration,
     },
 }
@@ -237,10 +239,17 @@ impl Drains {
 
     pub fn next(&mut self, turns: &Turns, now: Timestamp) -> Option<Action> {
         let has_turn = turns.is_ours(now);
-        if let Stage::Sending { unanswered, rest } = &mut self.stage {
+        if let Stage::Sending {
+            unanswered,
+            answered,
+            rest,
+        } = &mut self.stage
+        {
             self.queue
                 .retain(|it| has_turn || matches!(it.step, Step::HandBack(_)));
-            if let Some(request) = self.queue.pop_front() {
+            if *unanswered <= *answered
+                && let Some(request) = self.queue.pop_front()
+            {
                 *unanswered += 1;
                 return Some(Action::Move(request));
             }
@@ -401,6 +410,7 @@ impl Drains {
                 self.queue = requests.into();
                 Stage::Sending {
                     unanswered: 0,
+                    answered: 0,
                     rest,
                 }
             }
@@ -408,8 +418,14 @@ impl Drains {
     }
 
     pub fn answered(&mut self, request: &Request, outcome: &MoveOutcome, now: Timestamp) {
-        if let Stage::Sending { unanswered, .. } = &mut self.stage {
+        if let Stage::Sending {
+            unanswered,
+            answered,
+            ..
+        } = &mut self.stage
+        {
             *unanswered = unanswered.saturating_sub(1);
+            *answered += 1;
         }
         let Request { pod, step } = request;
         let verb = if request.evicts() {
