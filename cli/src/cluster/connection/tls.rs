@@ -29,7 +29,7 @@ fn provider() -> CryptoProvider {
     CryptoProvider {
         signature_verification_algorithms: aws_lc_rs::default_provider()
             .signature_verification_algorithms,
-        // The first is the one that is used. ring's own, P-384, costs both ends ten times as much.
+        // The first is the one that is used. ring's own, P-384, costs both ends far more.
         kx_groups: vec![X25519, SECP256R1, SECP384R1],
         ..ring::default_provider()
     }
