@@ -89,7 +89,9 @@ impl Setup {
     }
 
     fn has_default_release(&self) -> bool {
-        self.values == json!({}) && !self.through_service
+        // A server keeps the certificates that it finds, however long it would have made them.
+        let sets_lifetime = self.args.iter().any(|it| it.contains("-lifetime="));
+        self.values == json!({}) && !self.through_service && !sets_lifetime
     }
 }
 

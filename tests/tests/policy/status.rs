@@ -86,7 +86,7 @@ fn a_stuck_gate_a_failing_node_and_an_expiring_certificate_each_say_what_to_do()
             ),
         ]))
     };
-    let site = Installation::start(setup);
+    let site = Installation::start(setup.with_args(&["--cert-lifetime=24h"]));
     let admin = site.admin();
     add_node(admin, "gated", &[], &[GATE]);
     admin
@@ -101,7 +101,7 @@ fn a_stuck_gate_a_failing_node_and_an_expiring_certificate_each_say_what_to_do()
             false => Action::Pass,
         }
     });
-    site.spawn_replica(proxy.api(), &["--cert-lifetime=24h"]);
+    site.spawn_replica(proxy.api(), &[]);
     let output = trouble(admin, &["failing", "stuck-gate", "certificate"])
         .stdout_has("not this one")
         .stdout_has("node/gated, rule wait: the DaemonSet default/agent does not exist")
