@@ -5,6 +5,7 @@ mod events;
 mod moves;
 mod nodes;
 mod report;
+mod store;
 mod survey;
 mod turn;
 mod write;
@@ -21,7 +22,9 @@ use tokio::{
     time::{MissedTickBehavior, interval, sleep},
 };
 
-use self::{daemon_sets::Watches, events::Events, nodes::NodeWatch, report::Reporter};
+use self::{
+    daemon_sets::Watches, events::Events, nodes::NodeWatch, report::Reporter, store::Store,
+};
 use crate::{
     cluster::{self, Clients, Thin, config_map, lease::Term},
     source::{self, LastGood},
@@ -61,9 +64,8 @@ pub async fn run(clients: &Clients, shared: &Shared, identity: &str, install: &s
 
     let (publication, publications) = watch::channel(None);
     let (stored, mut published) = watch::channel(Ok(0));
-    let mut publishing = pin!(report::publish(&config_maps, term, publications, stored));
-    let (last_good, to_keep) = watch::channel(LastGood::default());
-    let mut keeping = pin!(LastGood::keep(&config_maps, install, to_keep));
+    let store = Store::new(&config_maps, install, &fleet);
+    let mut storing = pin!(store.run(term, in_force.clone(), publications, stored));
     let mut reporter = Reporter::new(
         shared,
         identity,
@@ -98,7 +100,6 @@ pub async fn run(clients: &Clients, shared: &Shared, identity: &str, install: &s
                 let latest = in_force.borrow_and_update().clone();
                 if let Some(policy) = latest.policy {
                     daemon_sets.follow(&policy);
-                    last_good.send_if_modified(|kept| kept.advance(&policy, fleet.judged_policy()));
                     if nodes.follow(fleet.reads_for(&policy)) {
                         fleet.handle(Event::ListBegan, Timestamp::now());
                     }
@@ -107,8 +108,7 @@ pub async fn run(clients: &Clients, shared: &Shared, identity: &str, install: &s
                 fleet.handle(Event::Control(latest.control), Timestamp::now());
             }
             _ = reports.tick() => reporter.refresh(&mut fleet),
-            () = &mut publishing => return,
-            () = &mut keeping => return,
+            () = &mut storing => return,
             Ok(()) = published.changed() => {
                 let answer = published.borrow_and_update().clone();
                 fleet.handle(Event::Published(answer), Timestamp::now());

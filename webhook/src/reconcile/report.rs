@@ -1,41 +1,16 @@
 //! Tells how the fleet stands: in the status ConfigMap, the metrics, Events and the log.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::Api;
-use nodestamp_shared::fleet::{
-    Fleet, MoveOutcome, Notice, Outcome, Write, ledger,
-    report::Report,
-    status::{CONFIG_MAP, CONFIG_MAP_KEY},
-};
+use nodestamp_shared::fleet::{Fleet, MoveOutcome, Notice, Outcome, Write};
 use nodestamp_shared::workloads::{Request, Step};
-use serde_json::json;
-use tokio::{sync::watch, time::timeout};
+use tokio::sync::watch;
 use tracing::{debug, info, warn};
 
-use super::events::Events;
+use super::{events::Events, store::Publication};
 use crate::{
-    cluster::{config_map, lease::Term, retry_delay},
     state::Shared,
-    telemetry::{
-        logging::cause,
-        metrics::{self, Author},
-    },
+    telemetry::metrics::{self, Author},
 };
-
-/// An unchanged status is sent again this often, in case someone deleted or edited it.
-const REFRESH: Duration = Duration::from_secs(60);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
-
-/// The status and the ledger, which are stored in one write.
-#[derive(Clone, PartialEq)]
-pub struct Publication {
-    report: Report,
-    ledger: String,
-    revision: u64,
-}
 
 pub struct Reporter<'a> {
     shared: &'a Shared,
@@ -92,11 +67,7 @@ impl<'a> Reporter<'a> {
         self.shared.metrics.set_fleet(&report, fleet.policy());
         self.oldest_gate = fleet.oldest_gate();
 
-        let new = Publication {
-            report,
-            ledger: fleet.ledger().write(),
-            revision: fleet.revision(),
-        };
+        let new = Publication::new(report, fleet);
         self.publication
             .send_if_modified(|old| old.replace(new) != *old);
     }
@@ -172,35 +143,5 @@ impl<'a> Reporter<'a> {
         made.retain(|change| node.shows(change));
         metrics.changed(fleet.policy(), &made, Author::Reconciler);
         self.events.changed(node, &made);
-    }
-}
-
-/// Stores each new publication, and tells `stored` its revision. It returns only when no more can come.
-pub async fn publish(
-    api: &Api<ConfigMap>,
-    term: &Term,
-    mut publications: watch::Receiver<Option<Publication>>,
-    stored: watch::Sender<Result<u64, String>>,
-) {
-    let (mut pause, mut failures) = (REFRESH, 0);
-    while !matches!(timeout(pause, publications.changed()).await, Ok(Err(_))) && term.holds() {
-        let Some(publication) = publications.borrow_and_update().clone() else {
-            continue;
-        };
-        let data = json!({
-            CONFIG_MAP_KEY: format!("{:#}\n", json!(publication.report)),
-            ledger::KEY: publication.ledger,
-        });
-        let answer = config_map::apply(api, CONFIG_MAP, data)
-            .await
-            .map_err(|error| cause(&error));
-        if let Err(error) = &answer {
-            warn!(error, "cannot publish the status");
-            pause = retry_delay(failures, MAX_RETRY_DELAY);
-            failures += 1;
-        } else {
-            (pause, failures) = (REFRESH, 0);
-        }
-        stored.send_modify(|last| *last = answer.map(|()| publication.revision));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use nodestamp_shared::{
@@ -10,15 +11,12 @@ use nodestamp_shared::{
     policy::{CONFIG_MAP_KEY, MAX_POLICY_BYTES, Policy},
 };
 use serde_json::json;
-use tokio::sync::watch;
-use tracing::warn;
 
-use crate::cluster::{config_map, insist, status_of};
+use crate::cluster::{config_map, insist};
 
 /// The UID of the service account that wrote it, which tells one install from the next.
 const INSTALL_KEY: &str = "install";
 
-#[derive(Clone, Default)]
 pub struct LastGood {
     pub policy: Option<Arc<Policy>>,
     /// The one before it, with which a new leader can judge an edit that the last one did not.
@@ -39,36 +37,8 @@ impl LastGood {
         }
     }
 
-    /// Moves on to this policy, and gives whether it is another. `judged` is the last that was judged.
-    pub fn advance(&mut self, policy: &Arc<Policy>, judged: Option<&Arc<Policy>>) -> bool {
-        let is_new = self
-            .policy
-            .as_ref()
-            .is_none_or(|kept| !kept.has_texts_of(policy));
-        if is_new {
-            *self = Self {
-                policy: Some(policy.clone()),
-                previous: judged.cloned(),
-            };
-        }
-        is_new
-    }
-
-    /// Stores each new one. It returns only when no more can come.
-    pub async fn keep(api: &Api<ConfigMap>, install: &str, mut wanted: watch::Receiver<Self>) {
-        while wanted.changed().await.is_ok() {
-            let store = async || {
-                let data = wanted.borrow().data(install);
-                match config_map::apply(api, LAST_GOOD_CONFIG_MAP, data).await {
-                    Err(error) if matches!(status_of(&error), Some(403 | 422)) => {
-                        warn!(%error, "cannot store the last good policy, so a restart loses it");
-                        Ok(())
-                    }
-                    stored => stored,
-                }
-            };
-            insist("store the last good policy", store).await;
-        }
+    pub async fn write(&self, api: &Api<ConfigMap>, install: &str) -> Result<()> {
+        config_map::apply(api, LAST_GOOD_CONFIG_MAP, self.data(install)).await
     }
 
     fn data(&self, install: &str) -> serde_json::Value {

@@ -123,7 +123,7 @@ pub async fn follow(
         }
         // Otherwise a replica could start to admit in spite of a pause or a hold.
         if !is_stored || (latest.control.is_some() && latest.ledger.is_some()) {
-            if is_stored && in_force.borrow().policy.is_none() && latest.awaits_judgement() {
+            if latest.lacks_the_judged() {
                 let install = cluster::own_user(client.clone()).await.uid;
                 let LastGood { policy, previous } = LastGood::read(&api, &install).await;
                 latest.earlier.extend(previous.into_iter().chain(policy));
@@ -252,6 +252,12 @@ impl Latest {
         both.is_some_and(|(ledger, policy)| {
             *ledger != Ledger::default() && !ledger.has_judged(policy)
         })
+    }
+
+    /// Whether that is one which this replica has not seen, because it is new or was cut off.
+    fn lacks_the_judged(&self) -> bool {
+        let is_judged = |policy: &Arc<Policy>| self.ledger.iter().any(|it| it.has_judged(policy));
+        self.awaits_judgement() && !self.earlier.iter().any(is_judged)
     }
 
     /// The leader may yet store its judgement of one of the last few.
