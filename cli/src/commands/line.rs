@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 use nodestamp_shared::input::invalid::Invalid;
 
 use crate::cluster::ConnectionArgs;
@@ -104,30 +104,28 @@ impl Command {
 /// Parses the command line, or prints the help or the error and says how to exit.
 pub fn read(args: impl IntoIterator<Item = OsString>) -> Result<Line, Exit> {
     let args: Vec<OsString> = args.into_iter().collect();
-    // Laying out the help takes as long as parsing, and a line that parses needs none.
-    if let Ok(line) = Line::try_parse_from(&args) {
-        return Ok(line);
-    }
+    Line::try_parse_from(&args).map_err(|error| explain(error, &args))
+}
+
+/// Laying out the help takes as long as parsing, so only a line that has failed is read with it.
+fn explain(error: clap::Error, args: &[OsString]) -> Exit {
     let mut command = help::arrange(Line::command());
     let program = args.first().and_then(|arg| Path::new(arg).file_stem());
     if program.is_some_and(|name| name == "kubectl-nodestamp") {
         command = command.bin_name("kubectl nodestamp");
     }
-    let matches = command.try_get_matches_from_mut(&args);
-    let parsed = matches.and_then(|matches| Line::from_arg_matches(&matches));
-    parsed.map_err(|error| {
-        if !error.use_stderr() {
-            let _ = error.print();
-            return Exit::Done;
-        }
-        let kind = error.kind();
-        misuse::print(error, &command, &args);
-        if let Some(format) = format_asked_for(&args) {
-            let problem = Invalid::new(kind.as_str().unwrap_or("bad arguments"));
-            report::print_failure(format, DryRun::None, &problem);
-        }
-        Exit::Usage
-    })
+    let error = (command.try_get_matches_from_mut(args).err()).unwrap_or(error);
+    if !error.use_stderr() {
+        let _ = error.print();
+        return Exit::Done;
+    }
+    let kind = error.kind();
+    misuse::print(error, &command, args);
+    if let Some(format) = format_asked_for(args) {
+        let problem = Invalid::new(kind.as_str().unwrap_or("bad arguments"));
+        report::print_failure(format, DryRun::None, &problem);
+    }
+    Exit::Usage
 }
 
 /// The `-o` of a command line that does not parse, since a script expects its document all the same.
