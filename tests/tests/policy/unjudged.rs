@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use nodestamp_tests::{Action, Installation, Proxy, Setup, eventually, eventually_eq, fixtures};
 
+use serde_json::json;
+
 use crate::stage::*;
 
 /// Its label tells it from the others, and takes no pod to judge.
@@ -113,4 +115,20 @@ fn a_joining_node_is_spared_by_a_replica_that_missed_the_policy_before() {
     });
     other.thaw();
     a_joining_node_is_spared(&site);
+}
+
+#[test]
+fn a_list_of_pods_that_never_ends_stalls_the_judgement() {
+    let site = install();
+    let page = json!({"metadata": {"continue": "more"}, "items": []});
+    let proxy = Proxy::start(&site.server_identity(), move |request| {
+        match request.path.ends_with("/pods") && !request.query.contains("labelSelector") {
+            true => Action::Answer(200, page.clone()),
+            false => Action::Pass,
+        }
+    });
+    site.spawn_replica(proxy.api(), &[]);
+    settled(site.admin());
+    site.store_policy(&blunder()).succeeds();
+    trouble(site.admin(), &["unjudged"]).stdout_has("the answer has more than 8000 pages");
 }
