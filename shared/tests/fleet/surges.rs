@@ -114,6 +114,22 @@ fn the_workload_with_the_longest_chain_of_moves_goes_first() {
 }
 
 #[test]
+fn in_a_flood_the_workloads_with_further_moves_have_one_round_to_themselves() {
+    let names = Vec::from_iter((0..40).map(|number| format!("single-{number}")));
+    let singles = names.iter().map(|name| ("Deployment", name.as_str(), 1));
+    let mut world = fleet(&Vec::from_iter(singles.chain([("Deployment", "web", 2)])));
+    world.store_policy(DEDICATE);
+    world.settle();
+    let surging = |world: &World| {
+        let pods = (world.pods.all.iter()).filter(|pod| pod.mobility.surge.is_some());
+        Vec::from_iter(pods.map(|pod| pod.owner.name.to_string()))
+    };
+    assert_eq!(surging(&world), ["web"]);
+    world.pass(1);
+    assert_eq!(surging(&world).len(), 41);
+}
+
+#[test]
 fn a_single_replica_that_cannot_surge_is_held_and_moves_once_that_is_approved() {
     let mut world = fleet(&[("StatefulSet", "db", 1)]);
     world.store_policy(DEDICATE);

@@ -1,7 +1,7 @@
 //! Moves the pods off every node that is closed for a drain, in rounds.
 //!
 //! ```text
-//! rest -> list -> schedule -> send the requests, in order -> rest
+//! rest -> list -> schedule -> send the requests -> rest
 //!                     | there is something to send, and the turn is not ours
 //!                  wait for the turn -> list
 //! ```
@@ -11,23 +11,26 @@
 //! the closing taints are on the nodes, and a surge is on its pod.
 
 mod picture;
+mod refusals;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
 use jiff::Timestamp;
 
-use self::picture::{Part, Picture, Scope};
+use self::{
+    picture::{Part, Picture, Scope},
+    refusals::Refusals,
+};
 use super::{
     message::{Action, Listing, MoveOutcome, Query},
-    retry::retry_delay,
     turn::{KEEP, Turns},
 };
 use crate::workloads::{
-    NodeState, Obstacle, Owner, Progress, Request, Schedule, Shift, Step, Workloads,
+    NodeState, Obstacle, Owner, Progress, Request, Round, Schedule, Shift, Step, Workloads,
 };
 
 const MIN_REST: Duration = Duration::from_millis(200);
@@ -37,6 +40,8 @@ const MAX_IDLE_REST: Duration = Duration::from_secs(3);
 const REST_FACTOR: u32 = 4;
 /// How long after the last progress a drain that only waits still counts as moving.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// By default a controller may send 30 requests at once, and then 20 a second.
+const FLOOD: usize = 30;
 /// How often a look for abandoned surges may fail before it is left to the next occasion.
 const MAX_SWEEP_FAILURES: u32 = 5;
 
@@ -49,8 +54,9 @@ pub struct Drains {
     stage: Stage,
     /// The requests of this round that have yet to be sent.
     queue: VecDeque<Request>,
-    /// By the pod's UID.
-    refusals: HashMap<Box<str>, Refusal>,
+    refusals: Refusals,
+    /// The last round had more requests than a controller keeps up with.
+    is_flooding: bool,
     workloads: Vec<Progress>,
     /// Those that the next round must see whole.
     owners: BTreeSet<Owner>,
@@ -82,17 +88,8 @@ enum Stage {
     },
     Sending {
         unanswered: usize,
-        /// Each lets one more be under way. Requests that race would lose the schedule's order.
-        answered: usize,
         rest: Duration,
     },
-}
-
-struct Refusal {
-    step: Step,
-    failures: u32,
-    retry_at: Timestamp,
-    obstacle: Obstacle,
 }
 
 impl Drains {
@@ -107,7 +104,8 @@ impl Drains {
                 until: Timestamp::UNIX_EPOCH,
             },
             queue: VecDeque::new(),
-            refusals: HashMap::new(),
+            refusals: Refusals::default(),
+            is_flooding: false,
             workloads: Vec::new(),
             owners: BTreeSet::new(),
             sweep: Some(0),
@@ -239,17 +237,10 @@ impl Drains {
 
     pub fn next(&mut self, turns: &Turns, now: Timestamp) -> Option<Action> {
         let has_turn = turns.is_ours(now);
-        if let Stage::Sending {
-            unanswered,
-            answered,
-            rest,
-        } = &mut self.stage
-        {
+        if let Stage::Sending { unanswered, rest } = &mut self.stage {
             self.queue
                 .retain(|it| has_turn || matches!(it.step, Step::HandBack(_)));
-            if *unanswered <= *answered
-                && let Some(request) = self.queue.pop_front()
-            {
+            if let Some(request) = self.queue.pop_front() {
                 *unanswered += 1;
                 return Some(Action::Move(request));
             }
@@ -292,7 +283,6 @@ impl Drains {
             owners: self.owners.clone(),
             unlisted: unlisted.map(|(name, _)| name.clone()).collect(),
             sweeps: self.sweep.is_some(),
-            names: None,
         }
     }
 
@@ -300,7 +290,7 @@ impl Drains {
     pub fn forget_unused(&mut self) {
         if self.nodes.is_empty() {
             self.picture = None;
-            self.refusals.clear();
+            self.refusals = Refusals::default();
         }
     }
 
@@ -368,6 +358,9 @@ impl Drains {
             for (name, draining) in &mut self.nodes {
                 draining.state = round.nodes.remove(name).unwrap_or_default();
             }
+            if has_turn {
+                self.give_a_head_start(&mut round);
+            }
             self.workloads = round.workloads;
             requests.extend(round.requests);
         }
@@ -375,23 +368,21 @@ impl Drains {
         self.note_stalls(now)
     }
 
+    /// A controller takes its workloads in turn, and one that it has only half heard from goes to the
+    /// back. So those with further moves ahead have the first round of a flood to themselves.
+    fn give_a_head_start(&mut self, round: &mut Round) {
+        let was_flooding = std::mem::replace(&mut self.is_flooding, round.requests.len() > FLOOD);
+        if self.is_flooding && !was_flooding && round.leading > 0 {
+            round.requests.truncate(round.leading);
+        }
+    }
+
     fn send(&mut self, mut requests: Vec<Request>, has_turn: bool, took: Duration, now: Timestamp) {
-        let mut refusals = std::mem::take(&mut self.refusals);
-        requests.retain(|Request { pod, step }| {
-            let is_alike = |it: &Refusal| {
-                matches!((&it.step, step), (Step::Surge { .. }, Step::Surge { .. }))
-                    || it.step == *step
-            };
-            let Some(refusal) = refusals.remove(&pod.uid).filter(is_alike) else {
-                return true;
-            };
+        self.refusals.sift(&mut requests, now, |pod, obstacle| {
             if let Some(draining) = self.nodes.get_mut(&pod.node) {
-                draining.state.obstacles.push(refusal.obstacle.clone());
+                draining.state.obstacles.push(obstacle.clone());
                 draining.state.obstacles.sort_by_key(|it| !it.blocks);
             }
-            let is_due = refusal.retry_at <= now;
-            self.refusals.insert(pod.uid.clone(), refusal);
-            is_due
         });
         let idle =
             Duration::try_from(now.duration_since(self.last_progress(now))).unwrap_or_default();
@@ -410,7 +401,6 @@ impl Drains {
                 self.queue = requests.into();
                 Stage::Sending {
                     unanswered: 0,
-                    answered: 0,
                     rest,
                 }
             }
@@ -418,44 +408,15 @@ impl Drains {
     }
 
     pub fn answered(&mut self, request: &Request, outcome: &MoveOutcome, now: Timestamp) {
-        if let Stage::Sending {
-            unanswered,
-            answered,
-            ..
-        } = &mut self.stage
-        {
+        if let Stage::Sending { unanswered, .. } = &mut self.stage {
             *unanswered = unanswered.saturating_sub(1);
-            *answered += 1;
         }
-        let Request { pod, step } = request;
-        let verb = if request.evicts() {
-            "evicted"
-        } else {
-            "patched for its surge"
-        };
-        let obstacle = match outcome {
-            MoveOutcome::Done => {
-                self.last_progress = now;
-                (self.nodes.get_mut(&pod.node).into_iter()).for_each(|it| it.last_progress = now);
-                self.refusals.remove(&pod.uid);
-                return;
-            }
-            MoveOutcome::Gone => return,
-            MoveOutcome::Deferred(words) | MoveOutcome::Failed(words) => {
-                Obstacle::wait(format!("{pod}: {words}"))
-            }
-            MoveOutcome::Forbidden(words) => {
-                Obstacle::block(format!("{pod} may not be {verb}: {words}"))
-            }
-        };
-        let failures = self.refusals.get(&pod.uid).map_or(0, |it| it.failures);
-        let refusal = Refusal {
-            step: step.clone(),
-            failures: failures + 1,
-            retry_at: now + retry_delay(failures, &pod.uid),
-            obstacle,
-        };
-        self.refusals.insert(pod.uid.clone(), refusal);
+        self.refusals.note(request, outcome, now);
+        if *outcome == MoveOutcome::Done {
+            self.last_progress = now;
+            (self.nodes.get_mut(&request.pod.node).into_iter())
+                .for_each(|it| it.last_progress = now);
+        }
     }
 
     fn last_progress(&self, now: Timestamp) -> Timestamp {

@@ -47,7 +47,8 @@ pub(super) enum Scope {
     Everything,
     /// Every pod, controller and budget.
     Workloads,
-    Only(Part),
+    /// With the pods to read one by one, if they are few.
+    Only(Part, Option<Names>),
 }
 
 /// The pods on some nodes, those of some workloads, and those in a surge.
@@ -58,8 +59,6 @@ pub(super) struct Part {
     pub unlisted: BTreeSet<Arc<str>>,
     /// A surge may have been left that the picture lacks.
     pub sweeps: bool,
-    /// The pods to read one by one, if they are few.
-    pub names: Option<Names>,
 }
 
 impl Part {
@@ -95,19 +94,18 @@ impl Picture {
         }
         let known = self.workloads.pods().filter(|pod| part.has(pod));
         let names: Names = known.map(name_of).chain(self.sighted.clone()).collect();
-        let names = (names.len() <= MAX_NAMES).then_some(names);
-        Scope::Only(Part { names, ..part })
+        Scope::Only(part, (names.len() <= MAX_NAMES).then_some(names))
     }
 
     /// Takes in the answer to a scope that is less than everything. Gives whether a round can go by it.
     pub fn refresh(&mut self, scope: &Scope, mut fresh: Workloads) -> bool {
         self.sighted.clear();
-        let Scope::Only(part) = scope else {
+        let Scope::Only(part, names) = scope else {
             self.workloads.refresh(fresh, |_| true, |_| true);
             return true;
         };
         let read: Names = (fresh.pods().map(name_of))
-            .chain(part.names.iter().flatten().cloned())
+            .chain(names.iter().flatten().cloned())
             .collect();
         let mut is_sure = true;
         for pod in fresh.take_sighted().into_iter().filter(|pod| part.has(pod)) {
@@ -135,7 +133,7 @@ impl Scope {
     /// Whether the workload is listed whole.
     pub fn covers(&self, owner: &Owner) -> bool {
         match self {
-            Self::Only(part) => part.owners.contains(owner),
+            Self::Only(part, _) => part.owners.contains(owner),
             _ => true,
         }
     }
@@ -144,7 +142,7 @@ impl Scope {
     pub fn covers_node(&self, node: &str) -> bool {
         match self {
             Self::Surges => false,
-            Self::Only(part) => part.nodes.contains(node),
+            Self::Only(part, _) => part.nodes.contains(node),
             _ => true,
         }
     }
@@ -154,16 +152,16 @@ impl Scope {
             labels: Some(format!("{HASH_LABEL}={SURGE_HASH}")),
             ..Resource::PODS.into()
         };
-        let part = match self {
+        let (part, names) = match self {
             Self::Surges => return vec![surges],
             Self::Everything => return Resource::all().map(Listing::from).collect(),
             Self::Workloads => {
                 let kinds = CONTROLLERS.into_iter().chain([Resource::PODS]);
                 return kinds.map(Listing::from).collect();
             }
-            Self::Only(part) => part,
+            Self::Only(part, names) => (part, names),
         };
-        let is_by_name = part.names.is_some();
+        let is_by_name = names.is_some();
         let namespaces: BTreeSet<_> = part.owners.iter().map(|it| &it.namespace).collect();
         let controllers = (namespaces.into_iter())
             .flat_map(|namespace| CONTROLLERS.map(|kind| Listing::in_namespace(kind, namespace)));
@@ -189,14 +187,10 @@ impl Scope {
             is_cached: is_by_name,
             ..Listing::in_namespace(Resource::PODS, namespace)
         });
-        let by_name = part
-            .names
-            .iter()
-            .flatten()
-            .map(|(namespace, name)| Listing {
-                fields: Some(format!("metadata.name={name}")),
-                ..Listing::in_namespace(Resource::PODS, namespace)
-            });
+        let by_name = names.iter().flatten().map(|(namespace, name)| Listing {
+            fields: Some(format!("metadata.name={name}")),
+            ..Listing::in_namespace(Resource::PODS, namespace)
+        });
         let lists = [surges].into_iter().chain(on_nodes).chain(fellows);
         controllers.chain(lists).chain(by_name).collect()
     }

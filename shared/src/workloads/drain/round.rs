@@ -50,7 +50,10 @@ pub struct Progress {
 
 #[derive(Default)]
 pub struct Round {
+    /// Those of the workloads with the most moves ahead come first.
     pub requests: Vec<Request>,
+    /// How many of them are for workloads that will have further pods to move.
+    pub leading: usize,
     /// For each drained node.
     pub nodes: BTreeMap<Arc<str>, NodeState>,
     /// Of the workloads that have a pod to move, or a replacement to wait for.

@@ -172,6 +172,8 @@ impl Schedule {
         // Controllers make only some pods a second, so the workloads with the most moves ahead of
         // them, one after the other, get theirs first.
         chains.sort_by_key(|(length, _)| Reverse(*length));
+        let leading = chains.iter().filter(|(length, _)| *length > 1);
+        round.leading = leading.map(|(_, it)| it.len()).sum();
         round.requests = chains.into_iter().flat_map(|(_, it)| it).collect();
         drained().for_each(|shift| self.conclude(workloads, shift, &mut round));
         round
