@@ -17,6 +17,10 @@ const DRAINED: usize = 10;
 const WORKLOADS: usize = 60;
 const SIZES: [usize; 6] = [1, 2, 3, 6, 8, 20];
 const START: Duration = Duration::from_secs(10);
+/// Each has a cluster of its own, and so another placement of the pods.
+const ROUNDS: usize = 5;
+/// In this time a controller that has used up its burst of requests gets it back.
+const REFILL: Duration = Duration::from_secs(2);
 const CROWDS: [usize; 2] = [1_000, 10_000];
 
 pub fn measure() -> Vec<Row> {
@@ -42,6 +46,10 @@ impl App {
         })
     }
 
+    fn pods() -> usize {
+        Self::all().map(|app| app.replicas).sum()
+    }
+
     fn max_unavailable(&self) -> usize {
         (self.replicas / 4).min(if self.has_budget { 1 } else { usize::MAX })
     }
@@ -59,7 +67,32 @@ struct Outcome {
     below_floor: f64,
     /// In percent, of the workload that fares worst.
     fewest_ready: f64,
+    replacements: Vec<String>,
 }
+
+/// What a drain costs the workloads: a measure, its unit, its figure and our target.
+type Toll = (&'static str, &'static str, fn(&Outcome) -> f64, Target);
+
+const TOLLS: [Toll; 3] = [
+    (
+        "Moves of each drained pod",
+        "",
+        |it| it.moves_a_pod,
+        Target::AtMost(1.0),
+    ),
+    (
+        "Workloads that fall below their floor",
+        "",
+        |it| it.below_floor,
+        Target::AtMost(0.0),
+    ),
+    (
+        "Fewest Ready pods of a workload",
+        "%",
+        |it| it.fewest_ready,
+        Target::None,
+    ),
+];
 
 fn cluster() -> Cluster {
     let cluster = Cluster::start(&Options {
@@ -82,34 +115,122 @@ fn wait_until_ready(admin: &Api, selector: &str, count: usize) -> Vec<Value> {
     })
 }
 
-fn quarter() -> Vec<Row> {
-    let cluster = cluster();
-    let (admin, runner) = (
-        cluster.admin(),
-        PodRunner::start(cluster.admin(), NAMESPACE),
-    );
-    let pool = |number| if number < DRAINED { "old" } else { "new" };
-    let join = |number| Kubelet::join(&cluster, &format!("n{number}"), &[("pool", pool(number))]);
-    let kubelets = Vec::from_iter((0..NODES).map(join));
-    let old = Vec::from_iter(kubelets[..DRAINED].iter().map(|it| it.name.as_str()));
-    for app in App::all() {
-        let deployment = workload::deployment(&app.name, app.replicas);
-        (admin.create(&paths::deployments(NAMESPACE), &deployment)).succeeds();
-        if app.has_budget {
-            let spec = json!({"maxUnavailable": 1, "selector": deployment["spec"]["selector"]});
-            let budget = json!({"metadata": {"name": app.name}, "spec": spec});
-            (admin.create(&paths::poddisruptionbudgets(NAMESPACE), &budget)).succeeds();
+/// The workloads, wherever the scheduler has put them. The pool `old` is to be drained.
+struct Shop {
+    runner: PodRunner,
+    kubelets: Vec<Kubelet>,
+    cluster: Cluster,
+}
+
+impl Shop {
+    fn open() -> Self {
+        let cluster = cluster();
+        let admin = cluster.admin();
+        let runner = PodRunner::start(admin, NAMESPACE);
+        let pool = |number| if number < DRAINED { "old" } else { "new" };
+        let join =
+            |number| Kubelet::join(&cluster, &format!("n{number}"), &[("pool", pool(number))]);
+        let kubelets = Vec::from_iter((0..NODES).map(join));
+        for app in App::all() {
+            let deployment = workload::deployment(&app.name, app.replicas);
+            (admin.create(&paths::deployments(NAMESPACE), &deployment)).succeeds();
+            if app.has_budget {
+                let spec = json!({"maxUnavailable": 1, "selector": deployment["spec"]["selector"]});
+                let budget = json!({"metadata": {"name": app.name}, "spec": spec});
+                (admin.create(&paths::poddisruptionbudgets(NAMESPACE), &budget)).succeeds();
+            }
+        }
+        Self {
+            runner,
+            kubelets,
+            cluster,
         }
     }
 
-    let drain = |run: &dyn Fn()| measure_drain(admin, &runner, &old, run);
-    let ours = drain(&|| drop(admin.nodestamp(&["drain", "-l", "pool=old"]).succeeds()));
-    let in_turn = drain(&|| {
+    fn old(&self) -> Vec<&str> {
+        Vec::from_iter(self.kubelets[..DRAINED].iter().map(|it| it.name.as_str()))
+    }
+
+    /// Gives the pods, once the controllers have worked off what the last change gave them to do.
+    fn at_rest(&self) -> Vec<Value> {
+        let admin = self.cluster.admin();
+        let pods = wait_until_ready(admin, "app", App::pods());
+        eventually("the Deployments and budgets have caught up", || {
+            let is_whole = |it: &Value| it["status"]["availableReplicas"] == it["spec"]["replicas"];
+            let budgets = admin.list(&paths::poddisruptionbudgets(NAMESPACE));
+            (admin.list(&paths::deployments(NAMESPACE)).iter()).all(is_whole)
+                && (budgets.iter()).all(|it| it["status"]["disruptionsAllowed"] == 1)
+        });
+        std::thread::sleep(REFILL);
+        pods
+    }
+
+    fn measure(&self, drain: impl FnOnce(&Api)) -> Outcome {
+        let (admin, old, before) = (self.cluster.admin(), self.old(), self.at_rest());
+        let moving =
+            Vec::from_iter((before.iter()).filter(|pod| old.contains(&workload::node_of(pod))));
+        let chain = |app: App| {
+            let is_its = |pod: &&&Value| pod["metadata"]["labels"]["app"] == app.name;
+            app.chain(moving.iter().filter(is_its).count())
+        };
+
+        self.runner.set_start_time(START);
+        let (tally, began) = (Tally::start(admin, NAMESPACE), Instant::now());
+        drain(admin);
+        let after = wait_until_ready(admin, "app", App::pods());
+        let (seconds, tolls) = (began.elapsed().as_secs_f64(), tally.finish());
+        self.runner.set_start_time(Duration::ZERO);
+
+        let stayed = BTreeSet::from_iter(before.iter().map(workload::name));
+        let new = after.iter().map(workload::name);
+        let fewest = |app: &App| tolls[&app.name].fewest_ready;
+        let shares = App::all().map(|app| 100.0 * fewest(&app) as f64 / app.replicas as f64);
+        let is_below = |app: &App| fewest(app) < app.replicas - app.max_unavailable();
+        Outcome {
+            seconds,
+            bound: App::all().map(chain).max().unwrap_or(0) as f64 * START.as_secs_f64(),
+            moves_a_pod: tolls.values().map(|it| it.deleted).sum::<usize>() as f64
+                / moving.len() as f64,
+            below_floor: App::all().filter(is_below).count() as f64,
+            fewest_ready: shares.fold(100.0, f64::min),
+            replacements: Vec::from_iter(new.filter(|it| !stayed.contains(it)).map(str::to_owned)),
+        }
+    }
+
+    /// Gives each workload as many pods on the old nodes as it had before that drain.
+    fn take_back(&self, drain: &Outcome) {
+        let admin = self.cluster.admin();
+        let cordon = |pool: &str, is: bool| {
+            let patch = json!({"spec": {"unschedulable": is, "taints": null}});
+            for node in admin.list(&format!("{}?labelSelector=pool={pool}", paths::NODES)) {
+                (admin.merge_patch(&paths::node(workload::name(&node)), &patch)).succeeds();
+            }
+        };
+        cordon("old", false);
+        cordon("new", true);
+        for name in &drain.replacements {
+            admin.delete(&paths::pod(NAMESPACE, name)).succeeds();
+        }
+        wait_until_ready(admin, "app", App::pods());
+        cordon("new", false);
+    }
+}
+
+fn quarter() -> Vec<Row> {
+    let by_us = |admin: &Api| drop(admin.nodestamp(&["drain", "-l", "pool=old"]).succeeds());
+    let mut rounds = Vec::from_iter((1..ROUNDS).map(|_| Shop::open().measure(by_us)));
+
+    // In the last round, kubectl moves the same pods.
+    let shop = Shop::open();
+    let (ours, old) = (shop.measure(by_us), shop.old());
+    shop.take_back(&ours);
+    let in_turn = shop.measure(|admin| {
         for node in &old {
             admin.kubectl(&["drain", node]).succeeds();
         }
     });
-    let at_once = drain(&|| {
+    shop.take_back(&in_turn);
+    let at_once = shop.measure(|admin| {
         admin.kubectl(&["cordon", "-l", "pool=old"]).succeeds();
         std::thread::scope(|scope| {
             for node in &old {
@@ -119,111 +240,31 @@ fn quarter() -> Vec<Row> {
     });
 
     let one = |figure: f64| Samples(vec![figure]);
+    let beside_kubectl = one(ours.seconds);
+    rounds.push(ours);
+    let each = |figure: fn(&Outcome) -> f64| Samples(rounds.iter().map(figure).collect());
     let time = format!("Draining {DRAINED} of {NODES} nodes, until every pod is Ready again");
     let mut rows = vec![
-        Row::new(&time, " s", &one(ours.seconds), Target::AtMost(1.3))
-            .beside("the longest chain that the floors force", &one(ours.bound)),
-        Row::new(
-            "Moves of each drained pod",
-            "",
-            &one(ours.moves_a_pod),
-            Target::AtMost(1.0),
-        ),
-        Row::new(
-            "Workloads that fall below their floor",
-            "",
-            &one(ours.below_floor),
-            Target::AtMost(0.0),
+        Row::new(&time, " s", &each(|it| it.seconds), Target::AtMost(1.3)).beside(
+            "the longest chain that the floors force",
+            &each(|it| it.bound),
         ),
     ];
+    for (measure, unit, figure, target) in TOLLS {
+        rows.push(Row::new(measure, unit, &each(figure), target));
+    }
     for (peer, theirs) in [
         ("kubectl drain, node by node", in_turn),
         ("kubectl drain, all at once", at_once),
     ] {
-        let took = Row::new(&time, " s", &one(ours.seconds), Target::None);
+        let took = Row::new(&time, " s", &beside_kubectl, Target::None);
         rows.push(took.beside(peer, &one(theirs.seconds)));
-        for (measure, unit, figure) in [
-            ("Moves of each drained pod", "", theirs.moves_a_pod),
-            (
-                "Workloads that fall below their floor",
-                "",
-                theirs.below_floor,
-            ),
-            ("Fewest Ready pods of a workload", "%", theirs.fewest_ready),
-        ] {
-            rows.push(Row::new(
-                format!("{measure}, by {peer}"),
-                unit,
-                &one(figure),
-                Target::None,
-            ));
+        for (measure, unit, figure, _) in TOLLS {
+            let measure = format!("{measure}, by {peer}");
+            rows.push(Row::new(measure, unit, &one(figure(&theirs)), Target::None));
         }
     }
-    let fewest = Row::new(
-        "Fewest Ready pods of a workload",
-        "%",
-        &one(ours.fewest_ready),
-        Target::None,
-    );
-    rows.insert(3, fewest);
     rows
-}
-
-/// Afterwards each workload has as many pods on the `old` nodes as before.
-fn measure_drain(admin: &Api, runner: &PodRunner, old: &[&str], drain: &dyn Fn()) -> Outcome {
-    let total = App::all().map(|app| app.replicas).sum();
-    let before = wait_until_ready(admin, "app", total);
-    eventually("the budgets have room", || {
-        let budgets = admin.list(&paths::poddisruptionbudgets(NAMESPACE));
-        (budgets.iter()).all(|it| it["status"]["disruptionsAllowed"] == 1)
-    });
-    let moving =
-        Vec::from_iter((before.iter()).filter(|pod| old.contains(&workload::node_of(pod))));
-    let chain = |app: App| {
-        app.chain(
-            (moving.iter())
-                .filter(|pod| pod["metadata"]["labels"]["app"] == app.name)
-                .count(),
-        )
-    };
-
-    runner.set_start_time(START);
-    let (tally, began) = (Tally::start(admin, NAMESPACE), Instant::now());
-    drain();
-    let after = wait_until_ready(admin, "app", total);
-    let (seconds, tolls) = (began.elapsed().as_secs_f64(), tally.finish());
-
-    runner.set_start_time(Duration::ZERO);
-    let cordon = |pool: &str, is: bool| {
-        let patch = json!({"spec": {"unschedulable": is, "taints": null}});
-        for node in admin.list(&format!("{}?labelSelector=pool={pool}", paths::NODES)) {
-            (admin.merge_patch(&paths::node(workload::name(&node)), &patch)).succeeds();
-        }
-    };
-    cordon("old", false);
-    cordon("new", true);
-    let stayed = BTreeSet::from_iter(before.iter().map(workload::name));
-    for name in after
-        .iter()
-        .map(workload::name)
-        .filter(|it| !stayed.contains(it))
-    {
-        admin.delete(&paths::pod(NAMESPACE, name)).succeeds();
-    }
-    wait_until_ready(admin, "app", total);
-    cordon("new", false);
-
-    let fewest = |app: &App| tolls[&app.name].fewest_ready;
-    let shares = App::all().map(|app| 100.0 * fewest(&app) as f64 / app.replicas as f64);
-    let is_below = |app: &App| fewest(app) < app.replicas - app.max_unavailable();
-    Outcome {
-        seconds,
-        bound: App::all().map(chain).max().unwrap_or(0) as f64 * START.as_secs_f64(),
-        moves_a_pod: tolls.values().map(|it| it.deleted).sum::<usize>() as f64
-            / moving.len() as f64,
-        below_floor: App::all().filter(is_below).count() as f64,
-        fewest_ready: shares.fold(100.0, f64::min),
-    }
 }
 
 /// Three replicas that take a second to start go from one node to the other, and back.
