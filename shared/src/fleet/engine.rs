@@ -399,6 +399,12 @@ impl Fleet {
             self.assess_all(now);
         }
         let hearing = self.rollouts.open(&self.roster, workloads, before, now);
+        // Joining nodes get whatever is let through, so the judgement must not count on their being spared.
+        if hearing.is_of_edit() || is_any_mended {
+            for name in self.roster.joining() {
+                self.assess(&name, now);
+            }
+        }
         let ruling = loop {
             match self.rollouts.weigh(&hearing, &self.roster, now) {
                 Some(ruling) => break ruling,
@@ -410,10 +416,6 @@ impl Fleet {
         }
         if self.rollouts.close(&hearing, &self.roster, now) {
             self.assess_all(now);
-        } else if hearing.is_of_edit() || is_any_mended {
-            for name in self.roster.joining() {
-                self.assess(&name, now);
-            }
         }
         self.rollouts.take_forces(&self.roster, now);
         self.roster.requeue_unjudged();

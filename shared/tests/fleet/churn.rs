@@ -171,6 +171,34 @@ fn a_node_that_joins_before_an_edit_is_judged_gets_it_only_if_it_is_let_through(
     }
 }
 
+#[test]
+fn a_joining_node_is_no_place_to_go_if_the_edit_would_close_it_too() {
+    let gate = "{name: gate, match: {selector: pool=new}, gate: {taint: 'starting:NoSchedule', until: [{condition: Ready=True}]}}";
+    let everywhere = "{name: gpu, rollout: {maxNodes: 30}, taints: {present: ['gpu:NoSchedule']}}";
+    let mut world = fleet(&[gate]);
+    world.join("new", "pool=new");
+    world.pass(1);
+    // Its gate is about to lift when the edit is judged.
+    world.store_policy(&v2(&[gate, everywhere]));
+    world.report_ready("new");
+    world.pass(1);
+    assert_eq!(world.holds(), ["gpu closed", "gpu stranded"]);
+    assert_eq!(
+        (world.count(TAINT), world.count("starting:NoSchedule")),
+        (0, 0)
+    );
+}
+
+#[test]
+fn a_pool_whose_first_node_is_joining_is_judged_like_one_at_zero() {
+    let mut world = fleet(&[]);
+    world.join("spot0", &format!("pool=spot {NOT_READY}"));
+    world.run_pod("batch", "", Placement::default().selecting("pool", "spot"));
+    edit(&mut world, &v2(&[&GPU.replace("gpu", "spot")]));
+    assert_eq!(world.holds(), ["spot stranded"]);
+    assert_eq!(world.count("spot:NoSchedule"), 0);
+}
+
 /// 4 of 20 nodes are in a drain that cannot go on.
 fn in_mid_drain(rules: &[&str]) -> World {
     let mut world = fleet(rules);

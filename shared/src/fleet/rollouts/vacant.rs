@@ -15,7 +15,7 @@ use crate::{
         record::Record,
         taint::Effect,
     },
-    nodes::desired::Desired,
+    nodes::{desired::Desired, joining::Joining},
     policy::{Audit, NodeRule, Policy, When},
     workloads::{Placement, Shift, Site, Workloads},
 };
@@ -56,11 +56,10 @@ pub(super) fn vacancies(
     let needs = waiting()
         .map(|pod| &pod.placement)
         .filter(|it| seen.insert(*it));
-    let vacant = (needs.take(MAX_NEEDS)).filter(|needs| {
-        roster
-            .members()
-            .all(|it| !needs.selects_site(&it.node.site()))
-    });
+    // A change to a joining node is never judged, so such a node does not stand for its pool.
+    let joined = || roster.members().filter(|it| it.joining == Joining::No);
+    let vacant = (needs.take(MAX_NEEDS))
+        .filter(|needs| joined().all(|it| !needs.selects_site(&it.node.site())));
     let vacancy = |needs: &Arc<Placement>| {
         let shift = |labels| {
             let mut node = Node::default();
