@@ -112,7 +112,8 @@ impl<'a> Store<'a> {
                 }
             };
             failures = if answer.is_ok() { 0 } else { failures + 1 };
-            let is_edited = |it: &InForce| !it.policy.iter().all(|it| it.has_texts_of(&latest));
+            let is_edited =
+                |it: &InForce| (it.policy.as_ref()).is_some_and(|it| !it.has_texts_of(&latest));
             tokio::select! {
                 Ok(()) = publications.changed(), if in_doubt.is_none() => {}
                 Ok(_) = in_force.wait_for(is_edited), if in_doubt.is_none() => {}

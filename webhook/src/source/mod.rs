@@ -123,7 +123,7 @@ pub async fn follow(
         }
         // Otherwise a replica could start to admit in spite of a pause or a hold.
         if !is_stored || (latest.control.is_some() && latest.ledger.is_some()) {
-            if latest.lacks_the_judged() {
+            if latest.awaits_judgement() && latest.judged_earlier().is_none() {
                 let install = cluster::own_user(client.clone()).await.uid;
                 let LastGood { policy, previous } = LastGood::read(&api, &install).await;
                 latest.earlier.extend(previous.into_iter().chain(policy));
@@ -254,26 +254,20 @@ impl Latest {
         })
     }
 
-    /// Whether that is one which this replica has not seen, because it is new or was cut off.
-    fn lacks_the_judged(&self) -> bool {
-        let is_judged = |policy: &Arc<Policy>| self.ledger.iter().any(|it| it.has_judged(policy));
-        self.awaits_judgement() && !self.earlier.iter().any(is_judged)
+    /// The earlier policy that the leader has judged. A replica that is new, or was cut off, may lack it.
+    fn judged_earlier(&self) -> Option<&Arc<Policy>> {
+        let ledger = self.ledger.as_ref()?;
+        self.earlier.iter().rfind(|it| ledger.has_judged(it))
     }
 
     /// The leader may yet store its judgement of one of the last few.
     fn forget_earlier(&mut self) {
         const KEPT: usize = 3;
-        let ledger = self.ledger.as_ref().filter(|_| self.awaits_judgement());
-        let judged =
-            ledger.and_then(|it| self.earlier.iter().rfind(|policy| it.has_judged(policy)));
-        let last = self
-            .earlier
-            .iter()
-            .rev()
-            .take(KEPT)
-            .filter(|_| ledger.is_some())
-            .rev();
-        self.earlier = judged.into_iter().chain(last).cloned().collect();
+        if !self.awaits_judgement() {
+            return self.earlier.clear();
+        }
+        let (judged, last) = (self.judged_earlier(), self.earlier.iter().rev().take(KEPT));
+        self.earlier = judged.into_iter().chain(last.rev()).cloned().collect();
     }
 
     fn log_error(&self) {
